@@ -1,0 +1,12 @@
+from .errors import InputError as InputError
+from .errors import SheetlabError as SheetlabError
+from .kernels.bits import Mask as Mask
+from .kernels.bits import Probabilities as Probabilities
+from .loading import load_strategy as load_strategy
+from .metrics.scorer import Score as Score
+from .metrics.scorer import Scorer as Scorer
+from .metrics.scorer import score as score
+from .operations.parameters import Range as Range
+from .operations.registry import operation as operation
+from .strategy import Step as Step
+from .strategy import Strategy as Strategy

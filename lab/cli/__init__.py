@@ -1,0 +1,30 @@
+"""The command line: argument parsing and printing only.
+
+A command imports what it runs inside its function, so that `--help` stays instant.
+"""
+
+import sys
+
+import typer
+
+from ..errors import SheetlabError
+from .output import complain
+
+app = typer.Typer(
+    help="Find the best post-processing for 3D predictions of papyrus surfaces.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="sheetlab")
+    except SheetlabError as error:
+        complain(str(error))
+        sys.exit(1)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error))
+        sys.exit(1)

@@ -1,0 +1,34 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Collection
+
+
+class SheetlabError(Exception):
+    """A failure whose message says all there is to say: the command line prints it without a traceback."""
+
+
+class InputError(SheetlabError, ValueError):
+    """Bad input. The message names the file, the cause and, where there is one, the remedy."""
+
+
+def plain_name(name: str) -> str:
+    """A name without the differences that typing brings: letter case, hyphens and spaces."""
+    return name.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def unknown_name(what: str, name: str, known: Collection[str]) -> str:
+    """Say that `name` is no known `what`, and offer the nearest name or else all of them."""
+    nearest = difflib.get_close_matches(plain_name(name), known, n=1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(sorted(known)) or '(none)'}"
+    return f"unknown {what} {name!r}; {hint}"
+
+
+def known_name(what: str, name: str, known: Collection[str]) -> str:
+    """The member of `known` that `name` spells, however it is typed."""
+    if name in known:
+        return name
+    for candidate in known:
+        if plain_name(candidate) == plain_name(name):
+            return candidate
+    raise InputError(unknown_name(what, name, known))

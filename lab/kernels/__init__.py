@@ -1,0 +1,1 @@
+"""numba kernels on bit-packed masks, shared by the metrics and the operations."""

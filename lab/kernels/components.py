@@ -1,0 +1,201 @@
+"""The connected components of a mask: measuring them, looking them up and selecting some."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .bits import BitMask, Box, Mask, Shape
+from .jit import kernel
+from .labelling import Runs, join_diagonals, join_faces, number_runs, number_sets, run_at
+from .words import ONE, ZERO, Indices, Words, leading_zeros, lowest_bit, lowest_run, popcount, trailing_zeros
+
+Connectivity = Literal[6, 18, 26]
+
+
+def label(mask: BitMask, connectivity: Connectivity) -> "Components":
+    """Find the components of a mask."""
+    _, height, length = mask.words.shape
+    words = mask.words.reshape(-1)
+    first = np.empty(len(words), np.uint32)
+    labels = np.arange(number_runs(words, first), dtype=np.uint32)
+    join_faces(words, first, height, length, labels)
+    if connectivity != 6:
+        padded, found = np.zeros((2, 2, (height + 1) * length), np.uint64), np.empty(height * length, np.uint64)
+        join_diagonals(words, first, height, length, connectivity == 26, padded, found, labels)
+    return Components(mask, first, labels, number_sets(labels))
+
+
+def faces_touched(boxes: Indices, shape: Shape) -> Mask:
+    """For (n, 2, 3) boxes, whether each reaches the low and the high face of each axis."""
+    return np.asarray(boxes == np.array([(0, 0, 0), shape]))
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """Components numbered from 0 in raster order of their first voxels. Every table has one row for each."""
+
+    mask: BitMask
+    first: Runs
+    """The number of each word's first run."""
+    labels: Runs
+    """Each run's component."""
+    count: int
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return _sizes(self.mask.words.reshape(-1), self.labels, np.zeros(self.count, np.int64))
+
+    @cached_property
+    def boxes(self) -> Indices:
+        """(n, 2, 3): each bounding box's first corner, and its end (exclusive)."""
+        boxes = np.zeros((self.count, 2, 3), np.int64)
+        boxes[:, 0] = self.mask.shape
+        return _boxes(self.mask.words, self.labels, boxes)
+
+    @cached_property
+    def first_voxels(self) -> Indices:
+        """(n, 3): each component's first voxel in raster order."""
+        return _first_voxels(self.mask.words, self.first, self.labels, np.empty((self.count, 3), np.int64))
+
+    def box(self, component: int) -> Box:
+        (z0, y0, x0), (z1, y1, x1) = self.boxes[component].tolist()
+        return slice(z0, z1), slice(y0, y1), slice(x0, x1)
+
+    def overlap(self, other: BitMask) -> Indices:
+        """How many voxels of `other` each component holds."""
+        counts = np.zeros(self.count, np.int64)
+        return _overlap(self.mask.words.reshape(-1), self.first, self.labels, other.words.reshape(-1), counts)
+
+    def at(self, points: Indices) -> Indices:
+        """The component at each (z, y, x), or -1 on background."""
+        points = np.ascontiguousarray(points, np.int64).reshape(-1, 3)
+        return _at(self.mask.words, self.first, self.labels, points, np.full(len(points), -1, np.int64))
+
+    def select(self, keep: Mask) -> BitMask:
+        """The components for which `keep` is true."""
+        return self._draw(np.ascontiguousarray(keep, np.bool_), (0, 0, 0), self.mask.words.shape, self.mask.width)
+
+    def cut_out(self, component: int) -> BitMask:
+        """One component alone, in its bounding box."""
+        (z0, y0, x0), (z1, y1, x1) = self.boxes[component].tolist()
+        keep = np.zeros(self.count, np.bool_)
+        keep[component] = True
+        length = -(-x1 // 64) - x0 // 64
+        aligned = self._draw(keep, (z0, y0, x0 // 64), (z1 - z0, y1 - y0, length), 64 * length)
+        return aligned.window((0, 0, x0 % 64), (z1 - z0, y1 - y0, x1 - x0))
+
+    def _draw(self, keep: Mask, corner: Shape, shape: tuple[int, ...], width: int) -> BitMask:
+        return BitMask(
+            _select(self.mask.words, self.first, self.labels, keep, corner, np.empty(shape, np.uint64)), width
+        )
+
+    def to_array(self) -> NDArray[np.uint32]:
+        """A volume of labels as SciPy numbers them: 0 for background, then component + 1."""
+        return _paint(self.mask.words, self.labels, np.zeros(self.mask.shape, np.uint32))
+
+
+@kernel
+def _sizes(words: Words, labels: Runs, sizes: Indices) -> Indices:
+    run = ZERO
+    for i in range(len(words)):
+        word = words[i]
+        while word:
+            bits = lowest_run(word)
+            sizes[labels[run]] += popcount(bits)
+            word ^= bits
+            run += ONE
+    return sizes
+
+
+@kernel
+def _boxes(words: Words, labels: Runs, boxes: Indices) -> Indices:
+    run = ZERO
+    for z in range(words.shape[0]):
+        for y in range(words.shape[1]):
+            for w in range(words.shape[2]):
+                word = words[z, y, w]
+                while word:
+                    bits, n = lowest_run(word), labels[run]
+                    boxes[n, 0, 0], boxes[n, 1, 0] = min(boxes[n, 0, 0], z), z + 1
+                    boxes[n, 0, 1], boxes[n, 1, 1] = min(boxes[n, 0, 1], y), max(boxes[n, 1, 1], y + 1)
+                    boxes[n, 0, 2] = min(boxes[n, 0, 2], 64 * w + trailing_zeros(bits))
+                    boxes[n, 1, 2] = max(boxes[n, 1, 2], 64 * w + 64 - leading_zeros(bits))
+                    word ^= bits
+                    run += ONE
+    return boxes
+
+
+@kernel
+def _first_voxels(words: Words, first: Runs, labels: Runs, voxels: Indices) -> Indices:
+    _, height, length = words.shape
+    run = i = 0
+    for component in range(len(voxels)):
+        while labels[run] != component:
+            run += 1
+        while i + 1 < len(first) and first[i + 1] <= run:
+            i += 1
+        z, y, w = i // (height * length), i // length % height, i % length
+        word = words[z, y, w]
+        for _ in range(run - first[i]):
+            word ^= lowest_run(word)
+        voxels[component, 0], voxels[component, 1], voxels[component, 2] = z, y, 64 * w + trailing_zeros(word)
+    return voxels
+
+
+@kernel
+def _overlap(words: Words, first: Runs, labels: Runs, other: Words, counts: Indices) -> Indices:
+    for i in range(len(words)):
+        shared = words[i] & other[i]
+        while shared:
+            bits = lowest_run(shared)
+            counts[labels[run_at(first[i], words[i], lowest_bit(bits))]] += popcount(bits)
+            shared ^= bits
+    return counts
+
+
+@kernel
+def _at(words: Words, first: Runs, labels: Runs, points: Indices, found: Indices) -> Indices:
+    _, height, length = words.shape
+    for k in range(len(points)):
+        z, y, x = points[k, 0], points[k, 1], points[k, 2]
+        word, bit = words[z, y, x >> 6], ONE << np.uint64(x & 63)
+        if word & bit:
+            found[k] = labels[run_at(first[(z * height + y) * length + (x >> 6)], word, bit)]
+    return found
+
+
+@kernel
+def _select(words: Words, first: Runs, labels: Runs, keep: Mask, corner: Shape, kept: Words) -> Words:
+    _, height, length = words.shape
+    z0, y0, w0 = corner
+    for z in range(kept.shape[0]):
+        for y in range(kept.shape[1]):
+            run = np.uint64(first[((z + z0) * height + y + y0) * length + w0]) if length else ZERO
+            for w in range(kept.shape[2]):
+                word, chosen = words[z + z0, y + y0, w + w0], ZERO
+                while word:
+                    bits = lowest_run(word)
+                    chosen |= bits if keep[labels[run]] else ZERO
+                    word ^= bits
+                    run += ONE
+                kept[z, y, w] = chosen
+    return kept
+
+
+@kernel
+def _paint(words: Words, labels: Runs, volume: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    run = ZERO
+    for z in range(words.shape[0]):
+        for y in range(words.shape[1]):
+            for w in range(words.shape[2]):
+                word = words[z, y, w]
+                while word:
+                    bits = lowest_run(word)
+                    for x in range(64 * w + trailing_zeros(bits), 64 * w + 64 - leading_zeros(bits)):
+                        volume[z, y, x] = labels[run] + 1
+                    word ^= bits
+                    run += ONE
+    return volume

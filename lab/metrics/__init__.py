@@ -1,0 +1,1 @@
+"""SurfaceDice, VOI, Betti matching and their composite."""

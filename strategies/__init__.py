@@ -1,0 +1,1 @@
+"""The named strategies, as YAML: one file a family."""
