@@ -1,0 +1,103 @@
+"""Fusing several models' probabilities into one volume."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pydantic
+
+from ..documents import Schema
+from ..errors import InputError, known_name
+
+if TYPE_CHECKING:
+    from ..kernels.bits import Probabilities
+
+WAYS = ("mean", "logit", "geometric", "max", "min")
+"""A weighted mean of the probabilities, of their logits or of their logarithms; their largest; their smallest."""
+
+_CERTAINTY = 1e-6  # 0 and 1 have no finite logit, so they count as this far from certain
+_SLAB = 1 << 16  # voxels fused at a time, so that the temporaries stay in the CPU's cache
+
+
+class Fusion(Schema):
+    """A way to fuse, and a weight for each named source. Only the weights' ratios matter, and 0 leaves a source out."""
+
+    how: str = "mean"
+    weights: tuple[tuple[str, float], ...]
+    """Sorted by name; a `{name: weight}` mapping in YAML."""
+
+    @classmethod
+    def of(cls, how: str, weights: Mapping[str, float]) -> "Fusion":
+        return cls(how=known_way(how), weights=_checked_weights(weights))
+
+    @pydantic.field_validator("how")
+    @classmethod
+    def _check_how(cls, how: str) -> str:
+        return known_way(how)
+
+    @pydantic.field_validator("weights", mode="before")
+    @classmethod
+    def _check_weights(cls, weights: Any) -> tuple[tuple[str, float], ...]:
+        return _checked_weights(dict(weights) if isinstance(weights, tuple) else weights)
+
+    @pydantic.field_serializer("weights")
+    def _as_mapping(self, weights: tuple[tuple[str, float], ...]) -> dict[str, float]:
+        return dict(weights)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The names of the sources that count."""
+        return tuple(name for name, weight in self.weights if weight)
+
+    def __call__(self, volumes: Mapping[str, "Probabilities"]) -> "Probabilities":
+        """Fuse the volumes, or blocks, of `sources`, which share a shape."""
+        first = volumes[self.sources[0]]
+        if len(self.sources) == 1:
+            return first
+        weights = [weight for _, weight in self.weights if weight]
+        shares = [weight / sum(weights) for weight in weights]
+        flat = [volumes[name].reshape(-1) for name in self.sources]
+        fused = np.empty(first.size, np.float32)
+        for start in range(0, fused.size, _SLAB):
+            slab = slice(start, start + _SLAB)
+            fused[slab] = _fuse(self.how, [values[slab] for values in flat], shares)
+        return fused.reshape(first.shape)
+
+    def __str__(self) -> str:
+        return f"{self.how}({', '.join(f'{name}={weight:g}' for name, weight in self.weights)})"
+
+
+def known_way(how: str) -> str:
+    return known_name("way to fuse", how, WAYS)
+
+
+def _checked_weights(weights: object) -> tuple[tuple[str, float], ...]:
+    if not isinstance(weights, Mapping):
+        raise InputError("give the weights as {source name: weight, ...}")
+    for name, weight in weights.items():
+        if not isinstance(name, str):
+            raise InputError(f"put the source name {name!r} in quotes")
+        if isinstance(weight, bool) or not isinstance(weight, int | float | np.number) or not 0 <= weight < np.inf:
+            raise InputError(f"the weight of {name!r} must be a number of at least 0, not {weight!r}")
+    if not any(weights.values()):
+        raise InputError("at least one source needs a weight above 0")
+    return tuple(sorted((name, float(weight)) for name, weight in weights.items()))
+
+
+def _fuse(how: str, slabs: Sequence["Probabilities"], shares: Sequence[float]) -> Any:
+    if how in ("max", "min"):
+        return (np.maximum if how == "max" else np.minimum).reduce(slabs)
+    # Sums are float64, so that models which agree on a value fuse to that very float32, and stay on its side of a cut.
+    total = np.zeros(len(slabs[0]))
+    for slab, share in zip(slabs, shares, strict=True):
+        values = slab.astype(np.float64)
+        if how != "mean":
+            np.clip(values, _CERTAINTY, 1 - _CERTAINTY if how == "logit" else 1, out=values)
+            if how == "logit":
+                values /= 1 - values
+            np.log(values, out=values)
+        values *= share
+        total += values
+    if how == "mean":
+        return total
+    return 1 / (1 + np.exp(-total)) if how == "logit" else np.exp(total)
