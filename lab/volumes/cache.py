@@ -1,0 +1,63 @@
+"""The zarr cache: one stamped array for each case, written whole or not at all."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..files import PathLike, replacing
+from .read import reading
+from .stores import FORMAT, STAMP, is_store, open_level
+
+DEFAULT_CACHE = Path("predictions-cache")
+UNCOVERED = "uncovered"
+"""The name of a stitched volume's count of voxels that no patch covered, and of their mask inside its folder."""
+
+_CHUNK = 160
+
+
+def write_volume(
+    path: PathLike,
+    array: NDArray[Any],
+    attributes: Mapping[str, Any] | None = None,
+    *,
+    uncovered: NDArray[Any] | None = None,
+) -> None:
+    """Write a zarr array with `attributes` in its stamp. It replaces only a volume that sheetlab wrote."""
+    path = Path(path)
+    refuse_foreign(path)
+    stamp = {"format": FORMAT, **(attributes or {})}
+    if uncovered is not None and uncovered.any():
+        stamp[UNCOVERED] = int(uncovered.sum())
+    with replacing(path) as draft:
+        _write(draft, array, {STAMP: stamp})
+        if uncovered is not None and UNCOVERED in stamp:
+            _write(draft / UNCOVERED, uncovered, {})
+
+
+def read_stamp(path: Path) -> Mapping[str, Any]:
+    """What sheetlab recorded with the volume at `path`: nothing, if there is none or it is somebody else's."""
+    if not is_store(path):
+        return {}
+    with reading(path):
+        return open_level(path).stamp
+
+
+def refuse_foreign(path: Path) -> None:
+    if path.exists() and not read_stamp(path) and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(f"{path}: exists and was not written by sheetlab; move it away, or choose another output")
+
+
+def _write(path: Path, array: NDArray[Any], attributes: dict[str, Any]) -> None:
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    zarr.create_array(
+        path,
+        data=array,
+        chunks=tuple(max(1, min(length, _CHUNK)) for length in array.shape),
+        compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+        attributes=attributes,
+    )

@@ -1,0 +1,151 @@
+"""One opener for each single-file format. Each imports its library when called, as a worker needs only one or two."""
+
+import logging
+import math
+import struct
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from ..errors import InputError, SheetlabError
+from .stored import Stored, check_size, cut_off
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile
+
+NNUNET_KEYS = ("probabilities", "softmax")
+
+
+@contextmanager
+def open_npy(path: Path) -> Iterator[Stored]:
+    with path.open("rb") as file:
+        yield _npy_stream(file, path.stat().st_size)
+
+
+@contextmanager
+def open_npz(path: Path) -> Iterator[Stored]:
+    with zipfile.ZipFile(path) as archive:
+        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        keys = [key for key in NNUNET_KEYS if key in entries][:1] or list(entries)
+        if len(keys) != 1:
+            raise InputError(f"holds the arrays {keys}; save the prediction alone, or under the key 'probabilities'")
+        with archive.open(entries[keys[0]]) as file:
+            yield _npy_stream(file, entries[keys[0]].file_size)
+
+
+def _npy_stream(file: IO[bytes], size: int) -> Stored:
+    pickled = InputError("holds pickled objects, which could run code if loaded; save a plain array with numpy.save")
+    if file.read(1) == b"\x80":  # how a bare pickle starts
+        raise pickled
+    file.seek(0)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise pickled
+    check_size(shape)
+    _check_length(size, file.tell() + math.prod(shape) * dtype.itemsize)
+
+    def read() -> NDArray[Any]:
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+
+    return Stored(shape, read)
+
+
+def _check_length(size: int, needed: int) -> None:
+    if size < needed:
+        raise cut_off(f"it has {size:,} of the {needed:,} bytes that its header claims")
+
+
+@contextmanager
+def open_tiff(path: Path) -> Iterator[Stored]:
+    import tifffile
+
+    with _silenced("tifffile"), tifffile.TiffFile(path) as tiff:
+        pages, first = _count_pages(tiff), tiff.pages.first
+        check_size(first.shape)
+        shape = (pages, *first.shape) if pages > 1 else first.shape
+        # Metadata can tell of more axes than pages do, but in a file written page by page it tells of one page.
+        described = tiff.is_ome or tiff.is_imagej or (tiff.is_shaped and (pages == 1 or not tiff.pages[1].is_shaped))  # type: ignore[union-attr]
+        if described:
+            series = tiff.series[0]
+            check_size(series.shape)
+            shape = series.shape
+
+        def read() -> NDArray[Any]:
+            tiff.pages.useframes = False  # frames take on the first page's layout, which would hide pages that differ
+            for page in tiff.series[0] if described else tiff.pages:
+                if page is None or page.shape != first.shape or page.dtype != first.dtype:
+                    raise InputError("its pages are missing, or differ in size or type; save one page for each z slice")
+                ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+                _check_length(tiff.filehandle.size, max(ends))
+            return tiff.asarray(key=None if described else range(pages), maxworkers=1).reshape(shape)
+
+        yield Stored(shape, read)
+
+
+def _count_pages(tiff: "TiffFile") -> int:
+    # tifffile only logs a chain of pages that runs off the file's end, and goes on with fewer slices.
+    pages, link = len(tiff.pages), tiff.pages.next_page_offset
+    if pages and link:
+        tiff.filehandle.seek(link)
+        if tiff.filehandle.read(tiff.tiff.offsetsize) == struct.pack(tiff.tiff.offsetformat, 0):
+            return pages
+    raise cut_off(f"it breaks off after page {pages}")
+
+
+@contextmanager
+def _silenced(library: str) -> Iterator[None]:
+    """Keep a library from logging what is about to be raised as an error."""
+    logger = logging.getLogger(library)
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
+@contextmanager
+def open_nifti(path: Path) -> Iterator[Stored]:
+    # Not SimpleITK, whose NIfTI reader turns NaN into 0 without a word.
+    import nibabel
+
+    with _silenced("nibabel.global"):
+        data = nibabel.load(path, mmap=False).dataobj  # type: ignore[attr-defined]
+    check_size(data.shape)
+    if path.suffix.lower() == ".nii":
+        _check_length(path.stat().st_size, data.offset + math.prod(data.shape) * data.dtype.itemsize)
+    yield Stored(data.shape[::-1], lambda: np.asarray(data).T)
+
+
+@contextmanager
+def open_nrrd(path: Path) -> Iterator[Stored]:
+    import nrrd
+
+    with path.open("rb") as file:
+        header = nrrd.read_header(file)
+        yield Stored(
+            tuple(map(int, header["sizes"][::-1])), lambda: nrrd.read_data(header, file, str(path), index_order="C")
+        )
+
+
+@contextmanager
+def open_metaimage(path: Path) -> Iterator[Stored]:
+    try:
+        import SimpleITK
+    except ImportError:
+        raise SheetlabError(f'{path}: reading this format needs SimpleITK: pip install "sheetlab[medical]"') from None
+
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("MetaImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    components = reader.GetNumberOfComponents()
+    shape = (*reader.GetSize()[::-1], *([components] if components > 1 else []))
+    yield Stored(shape, lambda: SimpleITK.GetArrayFromImage(reader.Execute()))

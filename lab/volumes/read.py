@@ -1,0 +1,129 @@
+"""The one reader: any supported file in, an array in (z, y, x) order out, and errors that name the file."""
+
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..errors import InputError, SheetlabError
+from ..files import PathLike
+from . import formats
+from .stored import Stored, check_size, cut_off, naming
+from .stores import Store, is_store, open_level, open_zarr
+
+MAX_ENTRY_BYTES = 2**31
+
+Opener = Callable[[Path], AbstractContextManager[Stored]]
+
+_OPENERS: dict[str, Opener] = {
+    ".tif": formats.open_tiff,
+    ".tiff": formats.open_tiff,
+    ".npy": formats.open_npy,
+    ".npz": formats.open_npz,
+    ".nii": formats.open_nifti,
+    ".nii.gz": formats.open_nifti,
+    ".nrrd": formats.open_nrrd,
+    ".mha": formats.open_metaimage,
+    ".mhd": formats.open_metaimage,
+}
+SUFFIXES = (".zarr", *_OPENERS)
+
+
+def suffix_of(name: str) -> str | None:
+    """The supported single-file format that a file's name stands for, in lower case."""
+    return next((suffix for suffix in _OPENERS if name.lower().endswith(suffix)), None)
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a volume is: a file, a zarr folder, or an entry of a zip."""
+
+    path: Path
+    entry: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.entry.replace("\\", "/").rpartition("/")[2] if self.entry else self.path.name
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.entry}" if self.entry else str(self.path)
+
+    def absolute(self) -> "Location":
+        return Location(self.path.absolute(), self.entry)
+
+    def file_facts(self) -> list[tuple[str, int, int]]:
+        """The name, size and modification time of each file that holds the volume."""
+        with reading(self):
+            files = sorted(self.path.rglob("*")) if self.path.is_dir() else [self.path]
+            statuses = [(file.relative_to(self.path), file.stat()) for file in files if not file.is_dir()]
+        return [(name.as_posix(), status.st_size, status.st_mtime_ns) for name, status in statuses]
+
+    @contextmanager
+    def open(self) -> Iterator[Stored]:
+        """Whatever goes wrong in the block is put down to this file."""
+        with reading(self), self.as_file() as path, _opener(path)(path) as stored:
+            if path.is_dir():
+                check_size(stored.shape, "`sheetlab apply` can work through a zarr volume of this size block by block")
+            check_size(stored.shape)
+            yield stored
+
+    @contextmanager
+    def as_file(self) -> Iterator[Path]:
+        if not self.entry:
+            yield self.path
+            return
+        with zipfile.ZipFile(self.path) as archive, tempfile.TemporaryDirectory() as scratch:
+            entry = archive.getinfo(self.entry)
+            if entry.file_size > MAX_ENTRY_BYTES:
+                raise InputError(f"unpacks to a size past the limit of {MAX_ENTRY_BYTES:,} bytes; unzip it yourself")
+            path = Path(scratch, f"entry{suffix_of(self.name)}")  # the entry's own name never reaches the disk
+            with archive.open(entry) as packed, path.open("wb") as file:
+                shutil.copyfileobj(packed, file)
+            yield path
+
+
+def read_array(path: PathLike) -> NDArray[Any]:
+    """Any supported file's array, with its type, values and extra axes as they are stored."""
+    with Location(Path(path)).open() as stored:
+        return stored.read()
+
+
+def open_store(path: PathLike, level: int = 0) -> Store:
+    """A zarr or OME-Zarr volume of any size, at one level of its pyramid. Wrap its reads in `reading(path)`."""
+    with reading(path):
+        Path(path).stat()
+        store = open_level(Path(path), level)
+        _ = store.axes, store.voxel_size, store.units  # bad metadata fails here, under the file's name
+        return store
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Turn any failure to read into an `InputError` that names the file."""
+    with naming(name):
+        try:
+            yield
+        except SheetlabError:
+            raise
+        except MemoryError:
+            raise InputError("does not fit in memory; use fewer --workers, or a smaller volume") from None
+        except Exception as error:  # each library and codec has its own ways to fail on damaged bytes
+            if isinstance(error, OSError) and error.errno and error.strerror:
+                raise InputError(error.strerror) from None
+            raise cut_off(str(error).strip().rpartition("\n")[2] or type(error).__name__) from None
+
+
+def _opener(path: Path) -> Opener:
+    path.stat()  # a mistyped path is missing, not of an unknown format
+    if is_store(path):
+        return open_zarr
+    suffix = suffix_of(path.name)
+    if suffix is None or not path.is_file():
+        raise InputError(f"not a volume that sheetlab reads; use one of {', '.join(SUFFIXES)}")
+    return _OPENERS[suffix]
