@@ -1,0 +1,69 @@
+"""How many workers this machine has room for."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+_BYTES_PER_WORKER = 200e6
+_BYTES_PER_VOXEL = 36  # the case, the results kept for sharing, and one operation's temporaries
+_MOST_KEPT = 200  # each holds a file descriptor, and 256 is a common limit
+
+
+def default_workers(voxels: int) -> int:
+    """As many as can work at once on cases of this size."""
+    return max(1, min(usable_cpus(), int(usable_memory() // _worker_bytes(voxels))))
+
+
+def workers_to_keep(voxels: int) -> int:
+    """As many as can wait with their cases loaded, leaving half of the memory to other programs."""
+    return min(_MOST_KEPT, int(usable_memory() / 2 // _worker_bytes(voxels)))
+
+
+def _worker_bytes(voxels: int) -> float:
+    return _BYTES_PER_WORKER + _BYTES_PER_VOXEL * voxels
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may run on, within its container's quota."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _control_groups("cpu"):
+        words = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        if len(words) == 2 and words[0].isdigit():
+            limits.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(limits)
+
+
+def usable_memory() -> int:
+    """The bytes still free for this process, within its container's limit."""
+    limits = [int(psutil.virtual_memory().available)]
+    for folder in _control_groups("memory"):
+        words = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if words and words[0].isdigit():
+            # Not the group's total use: that includes the page cache, which gives way on demand.
+            pairs = _words(folder / "memory.stat")
+            used = dict(zip(pairs[::2], pairs[1::2], strict=False))
+            limits.append(int(words[0]) - int(used.get("anon") or used.get("total_rss") or 0))
+    return min(limits)
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those above it, in either version: any of them may set a limit."""
+    for line in _words(_MEMBERSHIP):
+        _, _, rest = line.partition(":")
+        controllers, _, path = rest.partition(":")
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (_CGROUPS / controllers / folder for folder in (group, *group.parents))
+
+
+def _words(path: Path) -> list[str]:
+    with suppress(OSError):
+        return path.read_text().split()
+    return []
