@@ -4,3 +4,15 @@ strategies:
     description: The prediction as it is.
     steps:
       - threshold: {level: 0.5}
+  public_notebook:
+    description: The recipe of the most copied public notebook.
+    steps:
+      - hysteresis: {low: 0.5, high: 0.9}
+      - anisotropic_closing: {z_radius: 3, plane_radius: 2}
+      - remove_small_objects: {min_size: 100, connectivity: 6}
+  median_vote:
+    description: Tenth place's recipe.
+    steps:
+      - threshold: {level: 0.5}
+      - remove_small_objects: {min_size: 3000, connectivity: 6}
+      - median_vote: {rounds: 8}
