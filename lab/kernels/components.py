@@ -58,7 +58,29 @@ class Components:
     @cached_property
     def first_voxels(self) -> Indices:
         """(n, 3): each component's first voxel in raster order."""
-        return _first_voxels(self.mask.words, self.first, self.labels, np.empty((self.count, 3), np.int64))
+        return self._voxels_of(_first_runs(self.labels, np.empty(self.count, np.int64)))
+
+    @cached_property
+    def last_voxels(self) -> Indices:
+        """(n, 3): the first voxel of each component's last run, which sorts as its last voxel does."""
+        runs = np.zeros(self.count, np.int64)
+        np.maximum.at(runs, self.labels, np.arange(len(self.labels)))
+        return self._voxels_of(runs)
+
+    def first_voxels_from(self, z: int, y: int) -> Indices:
+        """The first voxel, from row (z, y) to the end of that plane, of each component that has one there."""
+        _, height, length = self.mask.words.shape
+        start, stop = (
+            int(self.first[word]) if word < len(self.first) else len(self.labels)
+            for word in ((z * height + y) * length, (z + 1) * height * length)
+        )
+        return self._voxels_of(start + np.unique(self.labels[start:stop], return_index=True)[1])
+
+    def _voxels_of(self, runs: Indices) -> Indices:
+        words = np.searchsorted(self.first, runs.astype(np.uint32), side="right") - 1
+        voxels = np.column_stack(np.unravel_index(words, self.mask.words.shape))
+        voxels[:, 2] = 64 * voxels[:, 2] + _run_offsets(self.mask.words.reshape(-1)[words], runs - self.first[words])
+        return voxels
 
     def box(self, component: int) -> Box:
         (z0, y0, x0), (z1, y1, x1) = self.boxes[component].tolist()
@@ -129,20 +151,24 @@ def _boxes(words: Words, labels: Runs, boxes: Indices) -> Indices:
 
 
 @kernel
-def _first_voxels(words: Words, first: Runs, labels: Runs, voxels: Indices) -> Indices:
-    _, height, length = words.shape
-    run = i = 0
-    for component in range(len(voxels)):
+def _first_runs(labels: Runs, runs: Indices) -> Indices:
+    run = 0
+    for component in range(len(runs)):
         while labels[run] != component:
             run += 1
-        while i + 1 < len(first) and first[i + 1] <= run:
-            i += 1
-        z, y, w = i // (height * length), i // length % height, i % length
-        word = words[z, y, w]
-        for _ in range(run - first[i]):
+        runs[component] = run
+    return runs
+
+
+@kernel
+def _run_offsets(words: Words, runs: Indices) -> Indices:
+    """Replace the number of a run within its word by the bit at which it starts."""
+    for i in range(len(runs)):
+        word = words[i]
+        for _ in range(runs[i]):
             word ^= lowest_run(word)
-        voxels[component, 0], voxels[component, 1], voxels[component, 2] = z, y, 64 * w + trailing_zeros(word)
-    return voxels
+        runs[i] = trailing_zeros(word)
+    return runs
 
 
 @kernel

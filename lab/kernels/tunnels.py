@@ -1,0 +1,157 @@
+"""Where a mask's tunnels close, and which tunnels of a mask come from a smaller one.
+
+This is the persistent homology that the official scorer runs, on the critical cells alone.
+"""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+
+from .bits import BitMask, Mask
+from .cells import CUBES, EDGES, SQUARES, Grid, Pairing, critical, first_present, has
+from .jit import helper, kernel
+from .words import Indices
+
+
+class Chains(NamedTuple):
+    """Sets of edges, end to end: chain i is `edges[bounds[i] : bounds[i + 1]]`."""
+
+    bounds: Indices
+    edges: Indices
+
+
+class Tunnels:
+    """A mask's tunnels, in the order that they close as the rest of the volume fills in raster order."""
+
+    def __init__(self, mask: BitMask) -> None:
+        self._grid = Grid(mask.shape)
+        self._cells = self._grid.complex(mask)
+        outside = self._grid.pair(self._grid.complex() ^ self._cells)
+        squares = _loop_closing_squares(outside)
+        closes_tunnel, self._loops = _reduced(outside, _boundaries(outside, squares), keep_rest=True)
+        self.positions = self._grid.corners(squares[closes_tunnel])
+        """(n, 3): where each tunnel closes, at the rim of its opening."""
+
+    def from_within(self, inner: BitMask) -> Mask:
+        """For each tunnel, whether its closing also closes one of `inner`, a part of the mask."""
+        between = self._grid.pair(self._cells ^ self._grid.complex(inner))
+        filled = _boundaries(between, _loop_closing_squares(between))
+        columns = Chains(
+            np.concatenate([filled.bounds[:-1], filled.bounds[-1] + self._loops.bounds]),
+            np.concatenate([filled.edges, self._loops.edges]),
+        )
+        return _reduced(between, columns, keep_rest=False)[0][len(filled.bounds) - 1 :]
+
+
+def tunnel_positions(mask: BitMask) -> Indices:
+    """(n, 3): a point at the rim of each tunnel's opening."""
+    return Tunnels(mask).positions
+
+
+def _loop_closing_squares(pairing: Pairing) -> Indices:
+    """The critical squares, less those that shut off a region of cubes: their columns would only reduce to nothing."""
+    squares, cubes = critical(pairing, SQUARES), critical(pairing, CUBES)
+    separates = np.zeros(len(squares), np.bool_)
+    _mark_separating(pairing, squares, cubes, np.arange(len(cubes) + 1), separates)
+    return squares[~separates]
+
+
+def _boundaries(pairing: Pairing, squares: Indices) -> Chains:
+    return Chains(4 * np.arange(len(squares) + 1), (squares[:, None] + pairing.faces[squares & 7, :4]).reshape(-1))
+
+
+def _reduced(pairing: Pairing, columns: Chains, *, keep_rest: bool) -> tuple[Mask, Chains]:
+    """Which columns lose all their present edges; and, with `keep_rest`, the other edges that those are left with."""
+    edges = critical(pairing, EDGES)
+    owners, bounds = np.full(len(edges), -1), np.zeros(len(columns.bounds), np.int64)
+    emptied = np.zeros(len(columns.bounds) - 1, np.bool_)
+    stored = _reduce(pairing, edges, columns.bounds, columns.edges, keep_rest, owners, bounds, emptied)
+    lengths = np.diff(bounds)
+    return emptied, Chains(np.r_[0, np.cumsum(lengths[emptied])], stored[np.repeat(emptied, lengths)])
+
+
+@helper
+def _index(cells: Indices, cell: int) -> int:
+    low, high = 0, len(cells) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if cells[middle] < cell:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@helper
+def _region(pairing: Pairing, cubes: Indices, regions: Indices, cube: int) -> int:
+    """The region that a cube belongs to so far. The last one stands for everything that is not present."""
+    while has(pairing.with_face, cube):
+        square = first_present(pairing.present, pairing.faces, cube)
+        cube = 2 * square + pairing.cofaces[square & 7, 0] + pairing.cofaces[square & 7, 1] - cube
+    region = _index(cubes, cube) if has(pairing.present, cube) else len(cubes)
+    while regions[region] != region:
+        regions[region] = regions[regions[region]]
+        region = regions[region]
+    return region
+
+
+@kernel
+def _mark_separating(pairing: Pairing, squares: Indices, cubes: Indices, regions: Indices, separates: Mask) -> None:
+    for i in range(len(squares) - 1, -1, -1):
+        square = squares[i]
+        one = _region(pairing, cubes, regions, square + pairing.cofaces[square & 7, 0])
+        other = _region(pairing, cubes, regions, square + pairing.cofaces[square & 7, 1])
+        separates[i] = one != other
+        regions[min(one, other)] = max(one, other)
+
+
+@kernel
+def _reduce(
+    pairing: Pairing,
+    critical_edges: Indices,
+    given_bounds: Indices,
+    given: Indices,
+    keep_rest: bool,
+    owners: Indices,
+    bounds: Indices,
+    emptied: Mask,
+) -> Indices:
+    """Column reduction over GF(2). Returns the reduced columns without their pivots, end to end as `bounds` says.
+
+    The heap holds a present edge negated, so that the last comes out first and all before the other edges.
+    """
+    heap, stored = [0], [0]
+    heap.pop()
+    stored.pop()
+    for column in range(len(emptied)):
+        source, start, stop, square, pivot = 0, given_bounds[column], given_bounds[column + 1], 0, 0
+        emptied[column] = True
+        while True:
+            for k in range(start, stop):
+                edge = given[k] if source == 0 else stored[k] if source == 1 else square + pairing.faces[square & 7, k]
+                if not has(pairing.present, edge):
+                    if keep_rest:
+                        heapq.heappush(heap, edge)
+                elif edge != pivot and not has(pairing.with_face, edge):  # an edge paired with a vertex is no pivot
+                    heapq.heappush(heap, -edge)
+            start = stop = 0
+            if not heap:
+                break
+            top = heapq.heappop(heap)
+            if heap and heap[0] == top:
+                heapq.heappop(heap)
+            elif top > 0 or not emptied[column]:
+                stored.append(abs(top))
+            else:
+                pivot = -top
+                if has(pairing.with_coface, pivot):
+                    source, stop, square = 2, 4, first_present(pairing.present, pairing.cofaces, pivot)
+                else:
+                    index = _index(critical_edges, pivot)
+                    if owners[index] < 0:
+                        owners[index], emptied[column] = column, False
+                    else:
+                        source, start, stop = 1, bounds[owners[index]], bounds[owners[index] + 1]
+        bounds[column + 1] = len(stored)
+    return np.array(stored)

@@ -1,0 +1,82 @@
+"""Betti matching in one tile: which components, tunnels and cavities of a prediction are the label's own.
+
+docs/metric.md derives these closed forms. The official scorer breaks ties by raster order, so the orders here matter.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..kernels.bits import Mask
+from ..kernels.components import Components
+from ..kernels.topology import Topology
+from ..kernels.tunnels import Tunnels
+from ..kernels.words import Indices
+from .composite import Counts
+
+
+def feature_count(tile: Topology, dimension: int) -> int:
+    # The oldest component never dies, and the official scorer counts only what does.
+    return max(0, tile.components.count - 1) if dimension == 0 else tile.betti[dimension]
+
+
+class Matching:
+    """A prediction's tile against the label's. Features are compared in the union of the two."""
+
+    def __init__(self, predicted: Topology, label: Topology) -> None:
+        self.predicted, self.label = predicted, label
+
+    @cached_property
+    def union(self) -> Topology:
+        return Topology(self.predicted.mask | self.label.mask)
+
+    def counts(self, dimension: int) -> Counts:
+        predicted, label = feature_count(self.predicted, dimension), feature_count(self.label, dimension)
+        match = (self.matched_components, self.matched_tunnels, self.matched_cavities)[dimension]
+        return len(match()) if predicted and label else 0, predicted, label
+
+    def hosts(self, side: Topology) -> Indices:
+        """The union's component that holds each of a side's."""
+        return self.union.components.at(side.components.first_voxels)
+
+    def matched_components(self) -> Indices:
+        """The union's components that hold both sides, and come after one that holds each."""
+        order = _merging_order(self.union.components)
+        matched = np.ones(len(order), np.bool_)
+        for side in (self.predicted, self.label):
+            holds: Mask = np.bincount(self.hosts(side), minlength=len(order))[order] > 0
+            matched &= holds & (np.cumsum(holds) > 1)
+        return order[matched]
+
+    def matched_tunnels(self) -> Indices:
+        """Where those of the union's tunnels close that both sides have."""
+        tunnels = Tunnels(self.union.mask)
+        return np.asarray(
+            tunnels.positions[tunnels.from_within(self.predicted.mask) & tunnels.from_within(self.label.mask)]
+        )
+
+    def matched_cavities(self) -> Indices:
+        """The last voxel of each cavity of the union that is the last one inside a cavity of each side."""
+        background = self.union.background
+        voxels = background.last_voxels[self.union.is_cavity]
+        voxels = voxels[np.lexsort(voxels.T[::-1])[::-1]]
+        picks = []
+        for side in (self.predicted, self.label):
+            around, latest = np.unique(side.background.at(voxels), return_index=True)
+            picks.append(latest[side.is_cavity[around]])
+        return np.asarray(voxels[np.intersect1d(picks[0], picks[1])])
+
+
+def _merging_order(parts: Components) -> Indices:
+    """Components by the first edge that joins them to the background as the tile fills in raster order.
+
+    That edge comes from the voxel behind, so on the first plane it comes from above, and on its first row from the left.
+    """
+    _, height, width = parts.mask.shape
+    # Within each of those three regions, a component's first voxel gives its first edge.
+    voxels = np.concatenate([parts.first_voxels, parts.first_voxels_from(0, 1), parts.first_voxels_from(1, 0)])
+    z, y, x = voxels.T
+    axis = np.where(z > 0, 0, np.where(y > 0, 1, 2))
+    edges = 3 * ((z * height + y) * width + x - np.array([height * width, width, 1])[axis]) + axis
+    by_edge = parts.at(voxels)[np.argsort(edges)]
+    return by_edge[np.sort(np.unique(by_edge, return_index=True)[1])]
