@@ -1,3 +1,4 @@
+from . import challenges as challenges
 from .errors import InputError as InputError
 from .errors import SheetlabError as SheetlabError
 from .kernels.bits import Mask as Mask

@@ -78,7 +78,7 @@ class Row:
                 f"{self.where}: the {text[-4]!r} in {column} {text!r} may mark decimals or thousands; "
                 "write every number with a decimal point and no thousands separator"
             )
-        value = float(text.replace(",", ".").replace("\u2212", "-"))
+        value = to_number(text)
         if not math.isfinite(value):
             raise InputError(f"{self.where}: {column} is too large, found {text[:40]!r}")
         return value
@@ -166,6 +166,11 @@ def read_text(path: PathLike, content: bytes | None = None) -> str:
 
 def is_number(text: str) -> bool:
     return len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) is not None
+
+
+def to_number(text: str) -> float:
+    """The value of a text that `is_number`; a comma is its decimal mark."""
+    return float(text.replace(",", ".").replace("\u2212", "-"))
 
 
 def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -8,6 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
+from . import challenge
 from .output import complain
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(challenge.app, name="challenge")
 
 
 def main() -> None:

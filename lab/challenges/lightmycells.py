@@ -1,0 +1,203 @@
+"""Light My Cells (ISBI 2024): fluorescence images predicted from transmitted light."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from skimage.metrics import structural_similarity
+
+from ..errors import InputError, known_name
+from ..files import PathLike
+from ..volumes.read import read_array
+from ..volumes.stored import naming, shape_text
+from .common import in_threads, some, summarise_warnings
+from .lightmycells_files import ORGANELLES, Input, pair_files, read_deviations
+from .resampling import Floats
+
+HIGH_IS_GOOD = {"MAE": False, "PCC": True, "SSIM": True, "E_dist": False, "C_dist": False}
+"""The ranked metrics. `SSIM_alpha0` is reported beside them."""
+MAX_DEVIATION = 5
+
+Metrics: TypeAlias = dict[str, float | None]
+ByOrganelle: TypeAlias = dict[str, Metrics]
+
+_WINDOW = 7
+_STRIP_ROWS = 64
+_WIDE_RANGE = 20
+_LARGEST = 1e40  # SSIM's fourth powers stay finite
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metrics: Metrics
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """The first four fields are named as in the organisers' output."""
+
+    results: dict[str, ByOrganelle]
+    """By input."""
+    aggregate: ByOrganelle
+    transmitted_light: dict[str, ByOrganelle]
+    """By modality."""
+    z_deviation: dict[str, dict[int, Metrics]]
+    """The 4 x 6 matrix, by organelle and distance from the best focus, without its empty cells."""
+    beyond_matrix: dict[str, dict[int, Metrics]]
+    """The same for distances above 5."""
+    warnings: list[str]
+    readings: list[str]
+    """The choices made here that are not official rules."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    team: str
+    place: int
+    mean_rank: float
+    ranks: dict[str, float]
+
+
+def compare(prediction: ArrayLike, truth: ArrayLike, organelle: str = "nucleus") -> Comparison:
+    """The metrics of one plane: all of them for nucleus and mitochondria, and only PCC and SSIM for the filaments."""
+    organelle, warnings = known_name("organelle", organelle, ORGANELLES), list[str]()
+    x, y = _normalise(prediction, "prediction", warnings), _normalise(truth, "truth", warnings)
+    if x.shape != y.shape:
+        raise InputError(f"the prediction is {shape_text(x.shape)} but the truth is {shape_text(y.shape)}")
+    ranges = float(np.ptp(x)), float(np.ptp(y))
+    metrics: Metrics = {"PCC": _cosine(x - x.mean(), y - y.mean()) if all(ranges) else 0.0}
+    if max(ranges) == 0:
+        metrics |= {"SSIM": None, "SSIM_alpha0": None}
+        warnings.append("both images are constant, so SSIM is undefined and left out of the means")
+    else:
+        # An overwhelming first constant makes the luminance term 1, as its exponent alpha = 0 does.
+        metrics |= {"SSIM": _ssim(x, y, max(ranges), 0.01), "SSIM_alpha0": _ssim(x, y, max(ranges), 1e20)}
+    if max(ranges) > _WIDE_RANGE:
+        warnings.append(f"a normalised range above {_WIDE_RANGE}, as from a hot pixel, pushes SSIM up")
+    if organelle in ("nucleus", "mitochondria"):
+        gap = np.abs(x - y)
+        metrics |= {"MAE": float(gap.mean()), "E_dist": _dot(gap, gap) ** 0.5, "C_dist": abs(1 - _cosine(x, y))}
+    return Comparison(metrics, warnings)
+
+
+def _normalise(image: ArrayLike, side: str, warnings: list[str]) -> Floats:
+    plane = np.squeeze(image)
+    if plane.ndim != 2 or min(plane.shape) < _WINDOW or plane.dtype.kind not in "biuf":
+        raise InputError(f"the {side} must be one plane of at least 7 x 7 numbers, not {shape_text(np.shape(image))}")
+    plane = plane.astype(np.float64)
+    low, high = np.percentile(plane, [2, 99.8]) if np.isfinite(plane).all() else (0, 1)
+    if low == high:
+        warnings.append(f"the {side}'s two percentiles are equal, so it keeps its raw values")
+    else:
+        plane -= low
+        plane /= high - low
+    if not -_LARGEST < plane.min() <= plane.max() < _LARGEST:
+        raise InputError(f"the {side} holds NaN, infinite or enormous pixels")
+    return plane
+
+
+def _dot(x: Floats, y: Floats) -> float:
+    return float(np.einsum("ij,ij", x, y))
+
+
+def _cosine(x: Floats, y: Floats) -> float:
+    lengths = (_dot(x, x) * _dot(y, y)) ** 0.5
+    return float(np.clip(_dot(x, y) / lengths, -1, 1)) if lengths else 0.0
+
+
+def _ssim(x: Floats, y: Floats, data_range: float, k1: float) -> float:
+    """scikit-image's mean SSIM, taken over overlapping strips so that its many temporaries stay in the cache."""
+    strips = [slice(top, top + _STRIP_ROWS + _WINDOW - 1) for top in range(0, len(x) - _WINDOW + 1, _STRIP_ROWS)]
+    means = [structural_similarity(x[rows], y[rows], data_range=data_range, K1=k1) for rows in strips]
+    return fmean(means, [len(x[rows]) - _WINDOW + 1 for rows in strips])
+
+
+def score(predictions: PathLike, truth: PathLike, *, focus: PathLike | None = None) -> Result:
+    """Score one team's four folders. `focus` is a CSV of `name,image_z,best_z`; without it there is no matrix."""
+    pairs = pair_files(Path(predictions), Path(truth))
+    deviations = read_deviations(focus, list(pairs)) if focus else {}
+    tasks = [(key, organelle) for key, files in pairs.items() for organelle in files]
+
+    def compare_files(task: tuple[Input, str]) -> Comparison:
+        files = pairs[task[0]][task[1]]
+        prediction, actual = map(read_array, files)
+        with naming(f"{files[0]} against {files[1]}"):
+            return compare(prediction, actual, task[1])
+
+    compared = dict(zip(tasks, in_threads(compare_files, tasks), strict=True))
+
+    def means(inputs: Iterable[Input]) -> ByOrganelle:
+        chosen = list(inputs)
+        groups = {name: [compared[key, name].metrics for key in chosen if name in pairs[key]] for name in ORGANELLES}
+        return {name: _mean(group) for name, group in groups.items() if group}
+
+    matrix: dict[str, dict[int, Metrics]] = {}
+    beyond: dict[str, dict[int, Metrics]] = {}
+    for distance in sorted(set(deviations.values())):
+        for organelle, metrics in means(key for key in pairs if deviations[key] == distance).items():
+            (matrix if distance <= MAX_DEVIATION else beyond).setdefault(organelle, {})[distance] = metrics
+    warnings = summarise_warnings(
+        (f"{key} ({organelle})", warning) for (key, organelle), found in compared.items() for warning in found.warnings
+    )
+    if skipped := [str(key) for key, files in pairs.items() if not files]:
+        warnings.append(f"{some(skipped)}: skipped, as no organelle has truth")
+    readings = ["pixels are taken as float64", "SSIM_alpha0 leaves out the luminance term and is not ranked"]
+    if beyond:
+        readings.append(f"deviations above {MAX_DEVIATION} are listed apart from the matrix")
+    modalities = sorted({key.modality for key, _ in tasks})
+    return Result(
+        {str(key): means([key]) for key, files in pairs.items() if files},
+        means(pairs),
+        {modality: means(key for key in pairs if key.modality == modality) for modality in modalities},
+        matrix,
+        beyond,
+        warnings,
+        readings,
+    )
+
+
+def _mean(group: list[Metrics]) -> Metrics:
+    defined = {name: [value for metrics in group if (value := metrics[name]) is not None] for name in group[0]}
+    return {name: fmean(values) if values else None for name, values in defined.items()}
+
+
+def rank(teams: Mapping[str, Result], *, by_matrix: bool = False) -> list[Standing]:
+    """Order teams by their mean rank over the means by organelle or, with `by_matrix`, over the matrix's cells.
+
+    Ties share their mean rank, and an undefined mean ranks last.
+    """
+    from scipy.stats import rankdata
+
+    if not teams:
+        raise InputError("there are no teams to rank")
+    (first, model), *_ = teams.items()
+    costs = {team: _costs(result, by_matrix) for team, result in teams.items()}
+    for team, result in teams.items():
+        if odd := sorted(result.results.keys() ^ model.results.keys() or costs[team].keys() ^ costs[first].keys()):
+            raise InputError(f"teams are ranked on the same inputs, but {first} and {team} differ in {some(odd)}")
+    columns = list(costs[first])
+    if not columns:
+        raise InputError("the matrix is empty; ranking by it needs --focus")
+    ranks = rankdata([[costs[team][column] for column in columns] for team in teams], axis=0)
+    places = rankdata(ranks.sum(axis=1), method="min")
+    standings = [
+        Standing(team, int(place), fmean(row), dict(zip(columns, row, strict=True)))
+        for team, place, row in zip(teams, places, ranks.tolist(), strict=True)
+    ]
+    return sorted(standings, key=lambda standing: (standing.place, standing.team))
+
+
+def _costs(result: Result, by_matrix: bool) -> dict[str, float]:
+    """Each ranked mean, signed so that low is good."""
+    cells = {f"{name} {z}": metrics for name, row in result.z_deviation.items() for z, metrics in row.items()}
+    return {
+        f"{cell} {name}": np.inf if value is None else -value if HIGH_IS_GOOD[name] else value
+        for cell, metrics in (cells if by_matrix else result.aggregate).items()
+        for name, value in metrics.items()
+        if name in HIGH_IS_GOOD
+    }

@@ -1,0 +1,217 @@
+"""Medico 2019: errors of predicted sperm motility and morphology on VISEM, and the fastest sperm."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError, known_name
+from ..files import PathLike
+from ..tables import Row, read_table, read_text, rows_by_id
+from .common import paired_rows, some
+from .medico_tracks import FPS, plain_id
+from .medico_tracks import fastest_sperm as fastest_sperm
+from .resampling import Floats
+
+TASKS = {
+    "motility": ("progressive", "non_progressive", "immotile"),
+    "morphology": ("tail", "midpiece", "head"),
+}
+"""Columns in the order of a submission."""
+
+_ALIASES = {
+    "ID": ["participant", "participant id", "video"],
+    "progressive": ["Progressive motility (%)"],
+    "non_progressive": ["Non progressive sperm motility (%)", "non-progressive motility"],
+    "immotile": ["Immotile sperm (%)"],
+    "tail": ["Tail defects (%)"],
+    "midpiece": ["Midpiece and neck defects (%)", "midpiece defects"],
+    "head": ["Head defects (%)"],
+    "seconds": ["time", "frame time", "mean frame time", "average frame time", "processing time"],
+}
+_TASK_WORDS = {"motility": "motil|progressive", "morphology": "morph|midpiece|defects"}
+_LARGEST = 1e100  # squares stay finite
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Each error is taken for each column and then averaged, except `pooled_rmse`, the root of `mse`."""
+
+    mae: float
+    rmse: float
+    mse: float
+    pooled_rmse: float
+    columns: dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    overall: Errors
+    """Over all participants: its MAE ranks."""
+    folds: dict[str, Errors]
+    mean_of_folds: Errors
+
+
+@dataclass(frozen=True)
+class FrameTime:
+    """In seconds, as the entrant reports them."""
+
+    minimum: float
+    average: float
+    maximum: float
+    of: str
+    """`per-video averages`, or `frames` when a log was given."""
+    real_time: bool
+    """Whether the average keeps up with the video."""
+
+
+@dataclass(frozen=True)
+class Result:
+    task: str
+    participants: int
+    submission: CrossValidation
+    baseline: CrossValidation | None
+    """ZeroR, which predicts the other folds' means; None with only one fold."""
+    generated_folds: bool
+    frame_time: FrameTime
+    warnings: list[str]
+    readings: list[str]
+    """The choices made here that are not official rules."""
+
+
+def score(
+    predictions: PathLike,
+    truth: PathLike,
+    *,
+    task: str | None = None,
+    folds: PathLike | None = None,
+    frame_log: PathLike | None = None,
+) -> Result:
+    """Score one task's CSV against `semen_analysis_data.csv`.
+
+    `folds` is a CSV of `ID,fold`, and `frame_log` one with a `seconds` column and a row for each frame.
+    """
+    readings = ["the lines are out-of-fold predictions, ranked together", "errors are averaged over the three columns"]
+    text = read_text(predictions)
+    task = _named_task(Path(predictions), text, task)
+    if task is None:
+        task = _nearest_task(predictions, text, truth)
+        readings.append(f"the task is taken to be {task}, whose truth the values resemble; --task sets it")
+    columns = TASKS[task]
+    actual = _truth(truth, task)
+    rows = paired_rows(_submission(predictions, text, task), actual, "ID")
+    p, t = _values(rows, columns), _values(list(actual.values()), columns)
+    if folds:
+        split = np.array([row["fold"].casefold() for row in paired_rows(_by_id(folds, ["fold"]), actual, "ID")])
+    else:
+        numbers = [int(key) - 1 for key in actual] if all(map(_is_whole, actual)) else range(len(actual))
+        split = np.array([str(number % 3 + 1) for number in numbers])
+        readings.append("the folds are unofficial: participants 1, 4, 7... are fold 1, and so on")
+    times = _frame_time(rows, "per-video averages")
+    if frame_log:
+        times = _frame_time(read_table(frame_log, ["seconds"], aliases=_ALIASES), "frames")
+    baseline = _cross_validation(_zero_r(t, split) - t, split, columns) if len(set(split)) > 1 else None
+    submission, warnings = _cross_validation(p - t, split, columns), _warnings(task, rows, p, t)
+    return Result(task, len(t), submission, baseline, not folds, times, warnings, readings)
+
+
+def _is_whole(key: str) -> bool:
+    return key.isdecimal() and len(key) < 20
+
+
+def _by_id(path: PathLike, columns: list[str], text: str | None = None, *, by_position: bool = True) -> dict[str, Row]:
+    rows = read_table(path, ["ID", *columns], aliases=_ALIASES, by_position=by_position, text=text)
+    # Sorted, so that sums and generated folds do not depend on the order of the rows.
+    return dict(sorted(rows_by_id(rows, "ID", plain_id).items(), key=lambda item: (len(item[0]), item[0])))
+
+
+def _truth(path: PathLike, task: str) -> dict[str, Row]:
+    return _by_id(path, [*TASKS[task]], by_position=False)
+
+
+def _submission(path: PathLike, text: str, task: str) -> dict[str, Row]:
+    return _by_id(path, [*TASKS[task], "seconds"], text)
+
+
+def _values(rows: list[Row], columns: tuple[str, ...]) -> Floats:
+    values = np.array([[row.number(column) for column in columns] for row in rows])
+    if np.abs(values).max() > _LARGEST:
+        raise InputError(f"{rows[np.abs(values).max(axis=1).argmax()].where}: a value is above {_LARGEST:g}")
+    return values
+
+
+def _named_task(path: Path, text: str, given: str | None) -> str | None:
+    """The task that the user, the header or the file's name gives."""
+    in_text, in_name = (
+        [task for task, words in _TASK_WORDS.items() if re.search(words, source, re.IGNORECASE)]
+        for source in (text[:2000], path.name)
+    )
+    if given:
+        given = known_name("task", given, TASKS)
+        if in_text and given not in in_text:
+            raise InputError(f"{path}: its header is for the {in_text[0]} task, not {given}")
+    return given or next((found[0] for found in (in_text, in_name) if len(found) == 1), None)
+
+
+def _nearest_task(predictions: PathLike, text: str, truth: PathLike) -> str:
+    """The task whose truth has clearly the more similar column means, in whatever order."""
+
+    def profile(rows: dict[str, Row], task: str) -> Floats:
+        return np.sort(_values(list(rows.values()), TASKS[task]).mean(axis=0))
+
+    advice = "give --task motility or --task morphology"
+    try:
+        truths = {task: profile(_truth(truth, task), task) for task in TASKS}
+    except InputError as error:
+        raise InputError(f"{error}; if it is the truth of one task only, {advice}") from None
+    given = profile(_submission(predictions, text, "morphology"), "morphology")
+    (near, task), (far, _) = sorted((np.abs(means - given).sum(), task) for task, means in truths.items())
+    if 2 * near >= far:
+        raise InputError(f"{predictions}: neither its name nor its values say which task it is for; {advice}")
+    return task
+
+
+def _zero_r(truth: Floats, split: np.ndarray) -> Floats:
+    predicted = np.empty_like(truth)
+    for fold in np.unique(split):
+        predicted[split == fold] = truth[split != fold].mean(axis=0)
+    return predicted
+
+
+def _cross_validation(residuals: Floats, split: np.ndarray, columns: tuple[str, ...]) -> CrossValidation:
+    def by_column(part: Floats) -> Floats:
+        mse = np.mean(part**2, axis=0)
+        return np.array([np.abs(part).mean(axis=0), np.sqrt(mse), mse])
+
+    def errors(table: Floats) -> Errors:
+        mae, rmse, mse = table.mean(axis=1).tolist()
+        each = [dict(zip(("mae", "rmse", "mse"), column, strict=True)) for column in table.T.tolist()]
+        return Errors(mae, rmse, mse, mse**0.5, dict(zip(columns, each, strict=True)))
+
+    tables = {str(fold): by_column(residuals[split == fold]) for fold in np.unique(split)}
+    folds = {fold: errors(table) for fold, table in tables.items()}
+    return CrossValidation(errors(by_column(residuals)), folds, errors(np.mean(list(tables.values()), axis=0)))
+
+
+def _frame_time(rows: list[Row], of: str) -> FrameTime:
+    seconds = _values(rows, ("seconds",))
+    if seconds.min() < 0:
+        raise InputError(f"{rows[seconds.argmin()].where}: a frame time cannot be negative, found {seconds.min():g}")
+    average = float(seconds.mean())
+    return FrameTime(float(seconds.min()), average, float(seconds.max()), of, round(average, 12) <= 1 / FPS)
+
+
+def _warnings(task: str, rows: list[Row], predicted: Floats, actual: Floats) -> list[str]:
+    doubts = {"a value lies outside 0-100": ((predicted < 0) | (predicted > 100)).any(axis=1)}
+    if task == "motility":
+        doubts["the three shares do not sum to about 100"] = np.abs(predicted.sum(axis=1) - 100) > 2
+    path = rows[0].table.path
+    warnings = [
+        f"{path}, row {some([str(line) for line in sorted(rows[i].line for i in np.flatnonzero(found))])}: {doubt}"
+        for doubt, found in doubts.items()
+        if found.any()
+    ]
+    if task == "morphology" and np.abs(predicted[:, ::-1] - actual).mean() < np.abs(predicted - actual).mean() - 1e-9:
+        warnings.append(f"{path}: swapping head and tail would lower the MAE; the order is ID, tail, midpiece, head")
+    return warnings

@@ -1,0 +1,183 @@
+"""The MICCAI 2014 Machine Learning Challenge: a binary and a continuous task, with bootstrap intervals."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import InputError, known_name
+from ..files import PathLike
+from ..tables import Row, read_table, read_text, rows_by_id
+from .common import paired_rows
+from .mlc2014_files import Text, read_estimates, read_submission, task_in_name, truth_files
+from .resampling import Estimate, Floats, Ranking, bootstrap, seeded
+
+RESAMPLES = 10_000
+METRICS = {"binary": ("accuracy", "auc"), "continuous": ("rmse", "r")}
+
+_RANGES = {"accuracy": (0, 1), "auc": (0, 1), "rmse": (0, np.inf), "r": (-1, 1)}
+_LARGEST = 1e75  # products of squares stay finite
+_READINGS = {
+    "binary": ["one seeded coin toss for each subject at exactly 0.5, in sorted SID order", "AUC counts a tie as 1/2"],
+    "continuous": [],
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One of the entrant's own estimates, against the result on the test set."""
+
+    file: str
+    description: str
+    metric: str
+    estimate: float
+    difference: float | None
+    """The estimate minus the test value."""
+    within_interval: bool | None
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    subjects: int
+    metrics: dict[str, Estimate]
+    """`accuracy` and `auc`, or `rmse` and `r`."""
+    ties: int | None = None
+    """How many probabilities are exactly 0.5."""
+    expected_accuracy: float | None = None
+    """The accuracy when a tie counts one half."""
+    claims: list[Claim] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Result:
+    tasks: dict[str, TaskResult]
+    """`binary`, `continuous` or both."""
+    warnings: list[str]
+    readings: list[str]
+    """The choices made here that are not official rules."""
+
+
+def score(
+    predictions: PathLike,
+    truth: PathLike,
+    *,
+    task: str | None = None,
+    estimates: PathLike | None = None,
+    seed: int = 0,
+) -> Result:
+    """Score a `SID,Label` CSV, a submission zip or its unpacked folder.
+
+    `truth` is such a CSV or a folder with one for each task. The task follows from the files' names, or else from
+    whether the truth has more than two values. `estimates` is a file of the entrant's own, for a lone CSV.
+    """
+    predictions, truth = Path(predictions), Path(truth)
+    task = task and known_name("task", task, METRICS)
+    lone = not predictions.is_dir() and predictions.suffix.lower() != ".zip"
+    task = task or (task_in_name(predictions) if lone else None)
+    truths = truth_files(truth) if truth.is_dir() else {task or _task_of(truth): truth}
+    warnings: list[str] = []
+    if lone:
+        if not task and len(truths) > 1:
+            raise InputError(f"{predictions}: its name does not say which task it is for; give --task")
+        claims = [Text(str(estimates), read_text(estimates))] if estimates else []
+        entries = {task or next(iter(truths)): [Text(str(predictions), read_text(predictions)), *claims]}
+    elif estimates:
+        raise InputError(f"{predictions}: a submission holds its own estimates; --estimates goes with a lone CSV")
+    else:
+        entries, warnings = read_submission(predictions)
+
+    chosen = [name for name in entries if name in truths and task in (None, name)]
+    if not chosen:
+        raise InputError(
+            f"{predictions} is for the {' and '.join(entries)} task and {truth} for the {' and '.join(truths)} task"
+            + (f", so the {task} task cannot be scored" if task else "")
+        )
+    warnings += [f"{truth}: no truth for the {name} task, so it is not scored" for name in entries - truths.keys()]
+    tasks = {name: _score_task(name, entries[name], truths[name], seed) for name in chosen}
+    for result in tasks.values():
+        cause = "the truth has one class only" if "auc" in result.metrics else "the truth or the prediction is constant"
+        warnings += [f"{name} is undefined: {cause}" for name, found in result.metrics.items() if found.value is None]
+    readings = [reading for name in tasks for reading in _READINGS[name]]
+    readings.append(f"intervals are the 2.5 and 97.5 percentiles of unstratified resamples of subjects, seed {seed}")
+    if "continuous" in tasks and tasks["continuous"].claims:
+        readings.append("the continuous task's estimates are RMSE, then R")
+    return Result(tasks, warnings, readings)
+
+
+def score_binary(probabilities: ArrayLike, labels: ArrayLike, *, seed: int = 0) -> TaskResult:
+    """Accuracy and AUC of P(label = 1). Coins are tossed in the order given."""
+    p, y = _vectors(probabilities, labels)
+    if not np.isin(y, (0, 1)).all() or p.min() < 0 or p.max() > 1:
+        raise InputError("labels must be 0 or 1, and probabilities lie in [0, 1]")
+    rng, tied = seeded(seed), p == 0.5
+    guesses = p > 0.5
+    guesses[tied] = rng.random(tied.sum()) < 0.5
+    right, ranking = (guesses == y).astype(np.float64), Ranking(p, y == 1)
+    metrics = bootstrap(lambda w: {"accuracy": w @ right / len(y), "auc": ranking.auc(w)}, len(y), RESAMPLES, rng)
+    return TaskResult(len(y), metrics, int(tied.sum()), float(np.where(tied, 0.5, right).mean()))
+
+
+def score_continuous(predicted: ArrayLike, actual: ArrayLike, *, seed: int = 0) -> TaskResult:
+    """RMSE and Pearson's R."""
+    p, t = _vectors(predicted, actual)
+    # Moments about the median keep their digits whatever the offset, and whether or not a resample holds an outlier.
+    x, y = p - np.median(p), t - np.median(t)
+    terms = np.column_stack([(p - t) ** 2, x, y, x * x, y * y, x * y])
+
+    def metrics(weights: Floats) -> dict[str, Floats]:
+        mse, mx, my, xx, yy, xy = (weights @ terms).T / len(t)
+        var_x, var_y = xx - mx * mx, yy - my * my
+        varied = (var_x > 1e-12 * xx) & (var_y > 1e-12 * yy)
+        r = np.clip((xy - mx * my) / np.sqrt(var_x * var_y), -1, 1)
+        return {"rmse": np.sqrt(mse), "r": np.where(varied, r, np.nan)}
+
+    return TaskResult(len(t), bootstrap(metrics, len(t), RESAMPLES, seeded(seed)))
+
+
+def _vectors(predicted: ArrayLike, actual: ArrayLike) -> tuple[Floats, Floats]:
+    p, t = np.asarray(predicted, np.float64), np.asarray(actual, np.float64)
+    if p.ndim != 1 or p.shape != t.shape or not len(p):
+        raise InputError(f"expected one prediction for each subject, found shapes {p.shape} and {t.shape}")
+    if not (np.abs([p, t]) < _LARGEST).all():
+        raise InputError(f"predictions and truth must be numbers smaller than {_LARGEST:g}")
+    return p, t
+
+
+def _labels(path: PathLike, text: str | None = None) -> dict[str, Row]:
+    rows = read_table(path, ["SID", "Label"], aliases={"SID": ["id"]}, text=text)
+    return dict(sorted(rows_by_id(rows, "SID", str.casefold).items()))
+
+
+def _task_of(truth: Path) -> str:
+    values = {row.number("Label") for row in _labels(truth).values()}
+    return "binary" if len(values) <= 2 else "continuous"
+
+
+def _score_task(task: str, files: list[Text], truth: Path, seed: int) -> TaskResult:
+    actual = _labels(truth)
+    predicted = paired_rows(_labels(*files[0]), actual, "SID")
+    p, t = ([row.number("Label") for row in rows] for rows in (predicted, actual.values()))
+    if task == "binary":
+        remedy = "(for the other task, give --task continuous)"
+        for row, value in zip(actual.values(), t, strict=True):
+            if value not in (0, 1):
+                raise InputError(f"{row.where}: a binary label must be 0 or 1, found {row['Label']} {remedy}")
+        for row, value in zip(predicted, p, strict=True):
+            if not 0 <= value <= 1:
+                raise InputError(f"{row.where}: a probability must lie in [0, 1], found {row['Label']} {remedy}")
+    result = (score_binary if task == "binary" else score_continuous)(p, t, seed=seed)
+    return replace(result, claims=[claim for file in files[1:] for claim in _claims(file, result.metrics)])
+
+
+def _claims(file: Text, metrics: dict[str, Estimate]) -> list[Claim]:
+    description, values = read_estimates(file)
+    claims = []
+    for (name, found), value in zip(metrics.items(), values, strict=True):
+        low, high = _RANGES[name]
+        if not low <= value <= high or abs(value) >= _LARGEST:
+            raise InputError(f"{file.where}: the estimated {name} must lie in [{low}, {high}], found {value:g}")
+        difference = None if found.value is None else value - found.value
+        within = None if found.low is None or found.high is None else found.low <= value <= found.high
+        claims.append(Claim(Path(file.where).name, description, name, value, difference, within))
+    return claims
