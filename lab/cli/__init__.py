@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import challenge
+from . import apply, challenge, ingest, predict
 from .output import complain
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(challenge.app, name="challenge")
+app.command()(apply.apply)
+app.command()(ingest.ingest)
+app.command()(predict.predict)
 
 
 def main() -> None:

@@ -1,15 +1,17 @@
 """The zarr cache: one stamped array for each case, written whole or not at all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..files import PathLike, replacing
-from .read import reading
-from .stores import FORMAT, STAMP, is_store, open_level
+from .read import Location, open_store, read_array
+from .stores import FORMAT, STAMP, is_store
 
 DEFAULT_CACHE = Path("predictions-cache")
 UNCOVERED = "uncovered"
@@ -39,15 +41,29 @@ def write_volume(
 
 def read_stamp(path: Path) -> Mapping[str, Any]:
     """What sheetlab recorded with the volume at `path`: nothing, if there is none or it is somebody else's."""
-    if not is_store(path):
-        return {}
-    with reading(path):
-        return open_level(path).stamp
+    with suppress(InputError):
+        if is_store(path):
+            return open_store(path).stamp
+        with Location(path).open() as stored:
+            return stored.stamp
+    return {}
+
+
+def read_uncovered(locations: Iterable[Location]) -> NDArray[np.bool_] | None:
+    """The voxels that no patch covered in one or more of the volumes, if there are any."""
+    stitched = [
+        location.path
+        for location in locations
+        if location.path.is_dir() and UNCOVERED in open_store(location.path).stamp
+    ]
+    return np.logical_or.reduce([read_array(path / UNCOVERED) for path in stitched]) if stitched else None
 
 
 def refuse_foreign(path: Path) -> None:
     if path.exists() and not read_stamp(path) and not (path.is_dir() and not any(path.iterdir())):
-        raise InputError(f"{path}: exists and was not written by sheetlab; move it away, or choose another output")
+        raise InputError(
+            f"{path}: exists, and is not a volume that this sheetlab wrote; move it away, or choose another output"
+        )
 
 
 def _write(path: Path, array: NDArray[Any], attributes: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """Cases: predictions and labels paired by id."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,11 +11,11 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..files import PathLike
-from .cache import UNCOVERED
+from .cache import read_uncovered
 from .encoding import decide_encoding, decode, known_encoding
 from .fusion import Fusion
 from .listing import Sources, find_sources, is_collection, list_volumes, read_ids
-from .read import Location, read_array
+from .read import Location, fingerprint
 from .stored import Axes, Shape, naming, shape_text
 
 if TYPE_CHECKING:
@@ -43,9 +42,8 @@ class Case:
         return [*(location for _, location in self.sources), *([self.label] if self.label else [])]
 
     def fingerprint(self) -> str:
-        """A digest of the files' sizes and modification times. It stays the same when their folder is moved."""
-        facts = [self.encoding, *(location.file_facts() for location in self._locations)]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+        """A short text that changes when the case's data does."""
+        return fingerprint(self._locations) + (f"-{self.encoding}" if self.encoding else "")
 
     def load_probabilities(self, fusion: Fusion | None = None) -> "Probabilities":
         """The prediction. Several sources are fused as `fusion` says, or else averaged with equal weights."""
@@ -65,15 +63,11 @@ class Case:
         if self.label is None:
             raise InputError(f"case {self.id} has no label")
         with self.label.open() as stored:
-            return _checked_label(stored.read()[Axes.of(stored.shape).index()], ignore_label)
+            return checked_label(stored.read_surface(), ignore_label)
 
     def load_uncovered(self) -> "Mask | None":
         """The voxels that no patch covered, in any source."""
-        masks = []
-        for _, location in self.sources:
-            if (location.path / UNCOVERED).is_dir():
-                masks.append(read_array(location.path / UNCOVERED))
-        return np.logical_or.reduce(masks) if masks else None
+        return read_uncovered(location for _, location in self.sources)
 
 
 @dataclass(frozen=True)
@@ -177,7 +171,7 @@ def load_prediction(location: Location, encoding: str | None = None) -> "Probabi
 def load_encoded(location: Location, encoding: str | None = None) -> tuple[NDArray[Any], str]:
     """A prediction's surface channel as it is stored, and the encoding that decodes it."""
     with location.open() as stored:
-        values = stored.read()[Axes.of(stored.shape).index()]
+        values = stored.read_surface()
         return values, stored.stamp.get("encoding") or decide_encoding([values], encoding)
 
 
@@ -219,7 +213,7 @@ def _common_shape(predictions: Sequence[Location], label: Location | None) -> Sh
     return shape
 
 
-def _checked_label(label: NDArray[Any], ignore_label: int | None) -> NDArray[Any]:
+def checked_label(label: NDArray[Any], ignore_label: int | None) -> NDArray[Any]:
     if label.dtype.kind not in "biuf":
         raise InputError(f"holds {label.dtype} values; save the label as integers")
     allowed = sorted({0, 1} | ({ignore_label} if ignore_label is not None else set()))

@@ -1,5 +1,7 @@
 """One opener for each single-file format. Each imports its library when called, as a worker needs only one or two."""
 
+import gzip
+import json
 import logging
 import math
 import struct
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError
 from .stored import Stored, check_size, cut_off
+from .stores import STAMP
 
 if TYPE_CHECKING:
     from tifffile import TiffFile
@@ -67,7 +70,7 @@ def _check_length(size: int, needed: int) -> None:
 def open_tiff(path: Path) -> Iterator[Stored]:
     import tifffile
 
-    with _silenced("tifffile"), tifffile.TiffFile(path) as tiff:
+    with _errors_raised("tifffile"), tifffile.TiffFile(path) as tiff:
         pages, first = _count_pages(tiff), tiff.pages.first
         check_size(first.shape)
         shape = (pages, *first.shape) if pages > 1 else first.shape
@@ -87,11 +90,12 @@ def open_tiff(path: Path) -> Iterator[Stored]:
                 _check_length(tiff.filehandle.size, max(ends))
             return tiff.asarray(key=None if described else range(pages), maxworkers=1).reshape(shape)
 
-        yield Stored(shape, read)
+        stamp = json.loads(first.description).get(STAMP, {}) if first.description.startswith('{"shape"') else {}
+        yield Stored(shape, read, stamp)
 
 
 def _count_pages(tiff: "TiffFile") -> int:
-    # tifffile only logs a chain of pages that runs off the file's end, and goes on with fewer slices.
+    # Where the chain of pages runs off the file's end, tifffile goes on with fewer slices.
     pages, link = len(tiff.pages), tiff.pages.next_page_offset
     if pages and link:
         tiff.filehandle.seek(link)
@@ -101,27 +105,42 @@ def _count_pages(tiff: "TiffFile") -> int:
 
 
 @contextmanager
-def _silenced(library: str) -> Iterator[None]:
-    """Keep a library from logging what is about to be raised as an error."""
+def _errors_raised(library: str) -> Iterator[None]:
+    """Raise the damage that a library would only log and read past. Its lesser remarks are dropped."""
+
+    def raise_errors(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            raise cut_off(record.getMessage())
+        return False
+
     logger = logging.getLogger(library)
-    before, logger.disabled = logger.disabled, True
+    logger.addFilter(raise_errors)
     try:
         yield
     finally:
-        logger.disabled = before
+        logger.removeFilter(raise_errors)
 
 
 @contextmanager
 def open_nifti(path: Path) -> Iterator[Stored]:
     # Not SimpleITK, whose NIfTI reader turns NaN into 0 without a word.
-    import nibabel
+    from nibabel import Nifti1Image, Nifti2Header, Nifti2Image
 
-    with _silenced("nibabel.global"):
-        data = nibabel.load(path, mmap=False).dataobj  # type: ignore[attr-defined]
-    check_size(data.shape)
-    if path.suffix.lower() == ".nii":
-        _check_length(path.stat().st_size, data.offset + math.prod(data.shape) * data.dtype.itemsize)
-    yield Stored(data.shape[::-1], lambda: np.asarray(data).T)
+    packed = path.suffix.lower() == ".gz"
+    with _errors_raised("nibabel.global"), gzip.open(path) if packed else path.open("rb") as file:
+        is_second = Nifti2Header.may_contain_header(file.read(Nifti2Header.sizeof_hdr))
+        kind: Any = Nifti2Image if is_second else Nifti1Image
+        data = kind.from_file_map(kind.make_file_map({"image": file}), mmap=False).dataobj
+        check_size(data.shape)
+        if not packed:
+            _check_length(path.stat().st_size, data.offset + math.prod(data.shape) * data.dtype.itemsize)
+
+        def read() -> NDArray[Any]:
+            array = np.asarray(data).T
+            file.read(1)  # gzip checks its checksum on reaching the end
+            return array
+
+        yield Stored(data.shape[::-1], read)
 
 
 @contextmanager

@@ -100,4 +100,6 @@ def _fuse(how: str, slabs: Sequence["Probabilities"], shares: Sequence[float]) -
         total += values
     if how == "mean":
         return total
-    return 1 / (1 + np.exp(-total)) if how == "logit" else np.exp(total)
+    fused = 1 / (1 + np.exp(-total)) if how == "logit" else np.exp(total)
+    # What every model is certain of stays certain.
+    return np.where(np.minimum(fused, 1 - fused) < 1.01 * _CERTAINTY, np.rint(fused), fused)

@@ -37,9 +37,9 @@ def find_sources(predictions: Sources) -> dict[str, Path]:
             raise InputError("no source of predictions is given")
         return {name: Path(path) for name, path in predictions.items()}
     path = Path(predictions)
-    if path.is_dir() and is_collection(path) and not _in_folder(path):
+    if path.is_dir() and is_collection(path) and not volumes_in(path):
         folders = [child for child in sorted(path.iterdir()) if child.is_dir() and not _is_litter(child.name)]
-        if sources := {folder.name: folder for folder in folders if _in_folder(folder)}:
+        if sources := {folder.name: folder for folder in folders if volumes_in(folder)}:
             return sources
     return {path.resolve().name: path}
 
@@ -49,7 +49,7 @@ def list_volumes(path: Path) -> dict[str, Location]:
     claims = defaultdict(list)
     for location in list_locations(path):
         claims[case_id(location.name)].append(location)
-    return {name: _settle(name, claims[name]) for name in sorted(claims)}
+    return {name: settle_claims(name, claims[name]) for name in sorted(claims)}
 
 
 def list_locations(path: Path) -> list[Location]:
@@ -57,7 +57,7 @@ def list_locations(path: Path) -> list[Location]:
         path.stat()
         if not is_collection(path):
             return [Location(path if path.name not in ("", "..") else path.resolve())]
-        locations = _in_folder(path) if path.is_dir() else _in_zip(path)
+        locations = volumes_in(path) if path.is_dir() else _in_zip(path)
         if not locations:
             raise InputError(f"holds no volumes; expected files that end in {', '.join(SUFFIXES)}")
         return locations
@@ -88,7 +88,7 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _in_folder(folder: Path) -> list[Location]:
+def volumes_in(folder: Path) -> list[Location]:
     children = [child for child in sorted(folder.iterdir()) if not _is_litter(child.name)]
     return [Location(child) for child in children if (is_store(child) if child.is_dir() else suffix_of(child.name))]
 
@@ -109,7 +109,7 @@ def _in_zip(path: Path) -> list[Location]:
     return locations
 
 
-def _settle(name: str, claims: list[Location]) -> Location:
+def settle_claims(name: str, claims: list[Location]) -> Location:
     if len(claims) == 2:
         for probabilities, mask in (claims, claims[::-1]):
             if suffix_of(mask.name) in _NNUNET_MASKS and _is_nnunet_output(probabilities):

@@ -1,7 +1,7 @@
 """An array in a file, whatever the format: its header, the limit on its size, and which axes make the volume."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,11 +26,26 @@ class Stored:
     stamp: Mapping[str, Any] = field(default_factory=dict)
     """What sheetlab recorded when it wrote the volume."""
 
+    def read_surface(self) -> NDArray[Any]:
+        """The (z, y, x) volume, or the surface's channel of it."""
+        index = Axes.of(self.shape).index()
+        return self.read()[index]
+
+
+def as_shape(name: str, lengths: Sequence[int]) -> Shape:
+    """A size that a user gave as one length or as three."""
+    if len(lengths) not in (1, 3) or min(lengths) < 1:
+        raise InputError(f"{name} must be one positive length, or three as Z,Y,X, not {list(lengths)}")
+    z, y, x = map(int, [*lengths] * (3 // len(lengths)))
+    if z * y * x > MAX_VOXELS:
+        raise InputError(f"{name} of {shape_text((z, y, x))} is past the limit of {MAX_VOXELS:,} voxels")
+    return z, y, x
+
 
 def check_size(shape: tuple[int, ...], remedy: str = "if that is wrong, the file is damaged: save it again") -> None:
     if math.prod(shape) > MAX_VOXELS or min(shape, default=0) < 0:
         raise InputError(
-            f"its header claims a size of {shape_text(shape)}, past the limit of {MAX_VOXELS:,} voxels "
+            f"claims a size of {shape_text(shape)}, past the limit of {MAX_VOXELS:,} voxels "
             f"for a volume in memory; {remedy}"
         )
 

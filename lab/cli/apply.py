@@ -1,0 +1,38 @@
+"""`sheetlab apply`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from .options import Cases, Encoding, Predictions, Scheduler, Workers
+from .output import note, say
+
+
+def apply(
+    predictions: Predictions,
+    strategy: Annotated[str, Option(metavar="S", help="A registered name, a strategy file or a plan.")],
+    out: Annotated[Path, Option(metavar="PATH", help="A folder, submission.zip or, for one case, a .tif or .zarr.")],
+    format: Annotated[
+        str | None, Option(metavar="tif|zarr", help="What a folder is filled with; tif by default.")
+    ] = None,
+    cases: Cases = None,
+    encoding: Encoding = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run a strategy or a plan on unlabelled cases, and write the masks."""
+    from ..commands.apply import apply
+
+    result = apply(
+        predictions, strategy, out, format=format, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler
+    )
+    if len(result.sources) > 1:
+        note(f"Sources: {', '.join(result.sources)}. A strategy without a fusion takes their mean.")
+    for name, case in result.cases.items():
+        if not case.surface_share:
+            note(f"{name}: the mask is empty.")
+        if case.uncovered:
+            note(f"{name}: no patch covered {case.uncovered:,} voxels; the strategy saw probability 0 there.")
+    count = len(result.cases)
+    say(f"Wrote {count} mask{'' if count == 1 else 's'} to {result.out}, and the strategy to {result.record}.")
