@@ -1,0 +1,230 @@
+"""Reading a RUN folder."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from ..documents import Document
+from ..errors import InputError
+from ..files import PathLike
+from ..metrics.composite import Score, mean_score
+from ..metrics.settings import MetricSettings
+from ..strategy import Strategy, read_strategy
+from .gains import Gain, explain
+from .objective import objective_of
+from .records import Candidate, Result, RunCase, StepEffect, Trial, Winner, state_of, step_text
+from .store import FILE_NAME, PREDICTION, Store
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What a sweep found. It needs only the RUN folder, and runs none of a user's code until `strategy` is called.
+
+    Everything is derived on first use from the per-case scores. `winner`, `gains`, `verdict` and `shortlist` need a
+    `finished` run; the rest also works on one that is under way or was interrupted.
+    """
+
+    path: Path
+    settings: MetricSettings
+    _facts: Mapping[str, Any]
+
+    @classmethod
+    def open(cls, path: PathLike) -> "Run":
+        with Store.open(Path(path)) as store:
+            facts = store.facts()
+        if "config" not in facts:
+            raise InputError(f"{path}: its sweep stopped before it scored anything; run the sweep again")
+        return cls(Path(path), MetricSettings(**facts["config"]["metric"]), facts)
+
+    def __repr__(self) -> str:
+        return f"Run.open({str(self.path)!r})"
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """The config as plain data, with the options given beside it, defaults filled in and paths made absolute."""
+        return dict(self._facts["config"])
+
+    @property
+    def finished(self) -> bool:
+        """False from the moment that a sweep starts or extends the run until it has chosen a winner."""
+        return self._facts.get("conclusion") is not None
+
+    @property
+    def best_path(self) -> Path:
+        return self.path / "best.yaml"
+
+    @cached_property
+    def cases(self) -> tuple[RunCase, ...]:
+        """Sorted by id."""
+        return tuple(map(RunCase.from_data, self._facts["cases"]))
+
+    @cached_property
+    def search_ids(self) -> tuple[str, ...]:
+        return tuple(case.id for case in self.cases if not case.held_out)
+
+    @cached_property
+    def held_out_ids(self) -> tuple[str, ...]:
+        return tuple(case.id for case in self.cases if case.held_out)
+
+    @cached_property
+    def distributions(self) -> dict[str, "BaseDistribution"]:
+        """The range of each searched parameter. A chain's first trial has its strategy's own values, in range or not."""
+        from optuna.distributions import json_to_distribution
+
+        return {name: json_to_distribution(text) for name, text in self._facts["distributions"].items()}
+
+    @cached_property
+    def trials(self) -> tuple[Trial, ...]:
+        """By number: the baselines, then the sampler's."""
+        with Store.open(self.path) as store:
+            return tuple(
+                Trial(
+                    **self._summarise(store, row.key, f"trial {row.number}" if row.round else row.chain),
+                    number=row.number,
+                    round=row.round,
+                    baseline=row.round == 0,
+                    chain=row.chain,
+                    parameters=row.parameters,
+                )
+                for row in store.trials()
+            )
+
+    @property
+    def baselines(self) -> tuple[Trial, ...]:
+        return tuple(trial for trial in self.trials if trial.baseline)
+
+    @cached_property
+    def ranking(self) -> tuple[Trial, ...]:
+        """The complete trials by falling objective, each strategy once. A tie goes to a baseline, then to fewer steps."""
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        complete.sort(key=lambda trial: (-(trial.objective or 0), not trial.baseline, len(trial.data["steps"])))
+        return _each_once(complete)
+
+    @cached_property
+    def winner(self) -> Winner:
+        conclusion = self._conclusion()
+        trial = self.trials[conclusion["trial"]]
+        name = f"{trial.name}, simplified" if conclusion["dropped"] else trial.name
+        with Store.open(self.path) as store:
+            fields = self._summarise(store, conclusion["winner"], name)
+            effects = []
+            for step, (key, without) in zip(fields["data"]["steps"], conclusion["without"], strict=True):
+                other = Candidate(**self._summarise(store, key, "")) if key else None
+                adds = fields["search"].score - other.search.score if other and other.search else None
+                objective = fields["objective"] - other.objective if other and other.objective is not None else None
+                effects.append(StepEffect(step_text(step), without, adds, objective))
+        return Winner(**fields, trial=trial, dropped=tuple(conclusion["dropped"]), effects=tuple(effects))
+
+    @cached_property
+    def gains(self) -> tuple[Gain, ...]:
+        """Over each baseline, the strongest on the search cases first. Empty if no case was held out."""
+        ours, gains = self.scores(self.winner), []
+        for baseline in sorted(
+            self.baselines, key=lambda trial: (trial.key != self.winner.key, -(trial.objective or 0))
+        ):
+            if baseline.held_out:
+                theirs = self.scores(baseline)
+                differences = [ours[case].score - theirs[case].score for case in self.held_out_ids]
+                gains.append(Gain.of(baseline.name, differences, same=baseline.key == self.winner.key))
+        return tuple(gains)
+
+    @property
+    def verdict(self) -> str:
+        """What can and cannot be concluded, in a sentence or two."""
+        if not self.winner.held_out:
+            cases = "only case" if len(self.cases) == 1 else "cases"
+            return f"No case was held out: the winner's score comes from the {cases} that chose it, so expect less on new ones."
+        if not self.gains:
+            return "No baseline was scored, so there is no gain to report."
+        groups = sorted({case.group for case in self.cases if case.held_out and case.group})
+        scope = f" The held-out cases speak only for their groups: {', '.join(groups)}." if 0 < len(groups) < 6 else ""
+        return explain(self.gains[0]) + scope
+
+    @cached_property
+    def shortlist(self) -> tuple[Candidate, ...]:
+        """The winner, trials that do well where it does not, and the baselines within `max_seconds`.
+
+        Each is a different strategy, and has `scores` and `features` on every case. Held-out cases did not pick them.
+        """
+        return _each_once([self.winner, *(self.trials[number] for number in self._conclusion()["shortlist"])])
+
+    def results(self, candidate: Candidate) -> dict[str, Result]:
+        """Score, objective, seconds and any error, by case id, for the cases that it ran on."""
+        with Store.open(self.path) as store:
+            return self._results(store, candidate.key)
+
+    def scores(self, candidate: Candidate) -> dict[str, Score]:
+        """The official score by case id, for the cases that it was scored on."""
+        return {case: result.score for case, result in self.results(candidate).items() if result.score}
+
+    def features(self, candidate: Candidate | None = None) -> dict[str, dict[str, float]]:
+        """By case id: `mask_features` of a shortlisted candidate, or with none, `prediction_features`."""
+        with Store.open(self.path) as store:
+            return store.features(candidate.key if candidate else PREDICTION)
+
+    def strategy(self, candidate: Candidate) -> Strategy:
+        """The candidate, ready to run or save. This imports the run's copies of the user's modules."""
+        return stored_strategy(self.path, candidate.data, candidate.name)
+
+    def reweighted(self, settings: MetricSettings) -> "Run":
+        """The same trials with their scores combined in another way. It has no winner: none was chosen for them."""
+        return Run(self.path, settings, {**self._facts, "conclusion": None})
+
+    def _conclusion(self) -> Mapping[str, Any]:
+        if not self.finished:
+            raise InputError(f"{self.path}: its sweep has not finished; run the same command again to finish it")
+        return dict(self._facts["conclusion"])
+
+    @cached_property
+    def _is_reweighted(self) -> bool:
+        return self.settings != MetricSettings(**self.config["metric"])
+
+    def _results(self, store: Store, key: int) -> dict[str, Result]:
+        results = store.results(key)
+        for case, result in results.items():
+            if self._is_reweighted and (old := result.score):
+                score = Score.from_terms(old.surface_dice, old.voi_split, old.voi_merge, old.counts, self.settings)
+                objective = objective_of(score, self.settings, self.config["objective"])
+                results[case] = replace(result, score=score, objective=objective)
+        return results
+
+    def _summarise(self, store: Store, key: int, name: str) -> dict[str, Any]:
+        """The fields of a `Candidate`."""
+        results = self._results(store, key)
+        scores = {case: result.score for case, result in results.items() if result.score}
+        search, held_out = (
+            mean_score(scores[case] for case in ids) if ids and scores.keys() >= set(ids) else None
+            for ids in (self.search_ids, self.held_out_ids)
+        )
+        return {
+            "key": key,
+            "name": name,
+            "data": store.data_of(key),
+            "state": state_of(results, self.search_ids, self.config["max_seconds"]),
+            "error": next((f"case {case}: {result.error}" for case, result in results.items() if result.error), ""),
+            "objective": fmean(results[case].objective or 0 for case in self.search_ids) if search else None,
+            "search": search,
+            "held_out": held_out,
+            "seconds": fmean(result.seconds for result in results.values()) if results else None,
+            "cases_scored": len(scores),
+        }
+
+
+def stored_strategy(folder: Path, data: Mapping[str, Any], name: str) -> Strategy:
+    strategy = read_strategy(Document(folder / FILE_NAME, {**data, "name": name}))
+    # If the original of a module is imported already, it stands in for the copy; the strategy still names the copy.
+    modules = (str(folder.resolve() / m) if m.endswith(".py") else m for m in data.get("modules", ()))
+    return replace(strategy, modules=tuple(modules))
+
+
+def _each_once(candidates: Iterable[Any]) -> tuple[Any, ...]:
+    first: dict[int, Any] = {}
+    for candidate in candidates:
+        first.setdefault(candidate.key, candidate)
+    return tuple(first.values())
