@@ -236,11 +236,12 @@ def _under_header(path: PathLike, text: str, columns: Sequence[str], names: Mapp
 
 
 def _by_position(path: PathLike, text: str, columns: Sequence[str], names: Mapping[str, str]) -> list[Row] | None:
-    starts = (row for row in _openings(path, text) if 2 * sum(map(is_number, row[2])) > len(columns))
-    separator, start, _ = next(starts, ("", 0, []))
+    full = (row for row in _openings(path, text) if 2 * sum(map(is_number, row[2])) > len(columns))
+    separator, first_full, _ = next(full, ("", 0, []))
     if not separator:
         return None
     records = list(_records(path, text, separator))
+    start = next(line for line, cells in records if line == first_full or is_number(cells[0]))
     for line, cells in (record for record in records if record[0] < start and len(record[1]) >= len(columns)):
         for place, cell in enumerate(cells):
             column = names.get(_key(cell))

@@ -13,6 +13,7 @@ from ..tables import MAX_BYTES, is_number, read_text, to_number
 
 _TASK_WORDS = {"binary": "Binary", "continuous": "Cont"}
 _MEMBERS = ("Pred_{}Test_sbj_list.csv", "Pred_{}_Estimated_Accuracies.csv", "Pred_{}_AdditionalEstimates.csv")
+_SWAPPED_HEADER = re.compile(r"\b(auc[ ,;]+acc(uracy)?|r[ ,;]+rmse)$", re.IGNORECASE)
 _LONGEST_ESTIMATES = 100_000
 
 
@@ -88,7 +89,10 @@ def _find(path: Path, names: list[str], wanted: str) -> str | None:
 
 
 def read_estimates(file: Text) -> tuple[str, list[float]]:
-    """The two numbers that end the last line to end in two, and the text before them."""
+    """The two numbers that end the last line to end in two, and the text before them.
+
+    They come back as accuracy and AUC, or RMSE and R, even where a header gives them the other way round.
+    """
     if len(file.text) > _LONGEST_ESTIMATES:
         raise InputError(f"{file.where}: over the limit of {_LONGEST_ESTIMATES:,} characters for estimates")
     lines = file.text.splitlines()
@@ -98,10 +102,10 @@ def read_estimates(file: Text) -> tuple[str, list[float]]:
             words = " ".join(cells).replace(":", ": ").split()
             if len(words) < 2 or not all(map(is_number, words[-2:])):
                 continue
-            if separator == "," and len(words) > 2 and all(map(is_number, words[-3:])) and words[-1].isdigit():
-                raise InputError(
-                    f"{file.where}, row {row + 1}: the commas may mark decimals or columns; write decimal points"
-                )
+            third = sum(is_number(cell.strip()) for cell in cells) > 2
+            if third or (separator == "," and words[-2] == "0" and words[-1].isdigit() and words[-1] != "0"):
+                raise InputError(f"{file.where}, row {row + 1}: expected just two numbers, with decimal points")
             description = " ".join(" ".join([*lines[:row], *words[:-2]]).split()).strip(" ,;:")
-            return description, [to_number(word) for word in words[-2:]]
+            values = [to_number(word) for word in words[-2:]]
+            return description, values[::-1] if _SWAPPED_HEADER.search(description) else values
     raise InputError(f"{file.where}: expected a line that ends in two numbers, such as 0.71,0.78")
