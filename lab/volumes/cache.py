@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, SheetlabError
 from ..files import PathLike, replacing
 from .read import Location, open_store, read_array
 from .stores import FORMAT, STAMP, is_store
@@ -41,7 +41,7 @@ def write_volume(
 
 def read_stamp(path: Path) -> Mapping[str, Any]:
     """What sheetlab recorded with the volume at `path`: nothing, if there is none or it is somebody else's."""
-    with suppress(InputError):
+    with suppress(SheetlabError):
         if is_store(path):
             return open_store(path).stamp
         with Location(path).open() as stored:

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import struct
+import threading
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,16 +71,17 @@ def _check_length(size: int, needed: int) -> None:
 def open_tiff(path: Path) -> Iterator[Stored]:
     import tifffile
 
-    with _errors_raised("tifffile"), tifffile.TiffFile(path) as tiff:
+    with _logged_errors("tifffile") as damage, tifffile.TiffFile(path) as tiff:
         pages, first = _count_pages(tiff), tiff.pages.first
         check_size(first.shape)
         shape = (pages, *first.shape) if pages > 1 else first.shape
         # Metadata can tell of more axes than pages do, but in a file written page by page it tells of one page.
         described = tiff.is_ome or tiff.is_imagej or (tiff.is_shaped and (pages == 1 or not tiff.pages[1].is_shaped))  # type: ignore[union-attr]
         if described:
-            series = tiff.series[0]
-            check_size(series.shape)
-            shape = series.shape
+            shape = tiff.series[0].shape
+        check_size(shape)
+        if damage:
+            raise cut_off(damage[0])
 
         def read() -> NDArray[Any]:
             tiff.pages.useframes = False  # frames take on the first page's layout, which would hide pages that differ
@@ -105,20 +107,22 @@ def _count_pages(tiff: "TiffFile") -> int:
 
 
 @contextmanager
-def _errors_raised(library: str) -> Iterator[None]:
-    """Raise the damage that a library would only log and read past. Its lesser remarks are dropped."""
+def _logged_errors(library: str) -> Iterator[list[str]]:
+    """Collect the damage that a library only logs and reads past, in this thread. Its lesser remarks are dropped."""
+    errors: list[str] = []
+    thread = threading.get_ident()
 
-    def raise_errors(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.ERROR:
-            raise cut_off(record.getMessage())
-        return False
+    def collect(record: logging.LogRecord) -> bool:
+        if record.thread == thread and record.levelno >= logging.ERROR:
+            errors.append(record.getMessage())
+        return record.thread != thread
 
     logger = logging.getLogger(library)
-    logger.addFilter(raise_errors)
+    logger.addFilter(collect)
     try:
-        yield
+        yield errors
     finally:
-        logger.removeFilter(raise_errors)
+        logger.removeFilter(collect)
 
 
 @contextmanager
@@ -127,8 +131,8 @@ def open_nifti(path: Path) -> Iterator[Stored]:
     from nibabel import Nifti1Image, Nifti2Header, Nifti2Image
 
     packed = path.suffix.lower() == ".gz"
-    with _errors_raised("nibabel.global"), gzip.open(path) if packed else path.open("rb") as file:
-        is_second = Nifti2Header.may_contain_header(file.read(Nifti2Header.sizeof_hdr))
+    with _logged_errors("nibabel.global"), gzip.open(path) if packed else path.open("rb") as file:
+        is_second = Nifti2Header.may_contain_header(file.read(Nifti2Header.sizeof_hdr))  # type: ignore[no-untyped-call]
         kind: Any = Nifti2Image if is_second else Nifti1Image
         data = kind.from_file_map(kind.make_file_map({"image": file}), mmap=False).dataobj
         check_size(data.shape)

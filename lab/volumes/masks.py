@@ -1,11 +1,13 @@
 """Writing masks as TIFF or zarr, each stamped so that only sheetlab's own output is ever replaced."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..files import replacing
 from .cache import write_volume
 from .stores import FORMAT, STAMP
 
@@ -22,14 +24,15 @@ def write_mask(path: Path, mask: "Mask", strategy: Mapping[str, Any], uncovered:
         write_volume(path, mask.view(np.uint8), stamp, uncovered=uncovered)
         return
     # Deflate packs a mask nearly as small as LZW does, in under half the time, and Pillow reads both.
-    # Naming the sample axis keeps tifffile from taking a last axis of length one for it.
-    tifffile.imwrite(
-        path,
-        mask.view(np.uint8),
-        photometric="minisblack",
-        extrasamples=(),
-        compression="zlib",
-        compressionargs={"level": 4},
-        maxworkers=1,
-        metadata={STAMP: stamp},
-    )
+    # The description is in tifffile's own form, but left to write it, tifffile drops a last axis of length one.
+    with replacing(path) as draft:
+        tifffile.imwrite(
+            draft,
+            mask.view(np.uint8),
+            photometric="minisblack",
+            compression="zlib",
+            compressionargs={"level": 4},
+            maxworkers=1,
+            metadata=None,
+            description=json.dumps({"shape": mask.shape, STAMP: stamp}),
+        )

@@ -62,8 +62,6 @@ class Location:
     def open(self) -> Iterator[Stored]:
         """Whatever goes wrong in the block is put down to this file."""
         with reading(self), self.as_file() as path, _opener(path)(path) as stored:
-            if path.is_dir():
-                check_size(stored.shape, "`sheetlab apply` can work through a zarr volume of this size block by block")
             check_size(stored.shape)
             yield stored
 

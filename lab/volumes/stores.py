@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .stored import Axes, Shape, Stored
+from .stored import Axes, Shape, Stored, check_size
 
 if TYPE_CHECKING:
     import zarr
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 FORMAT = 1
 STAMP = "sheetlab"
 """The attribute under which sheetlab records a volume's format, encoding and origin."""
+
+MAX_CHUNKS = 2**18
+"""Of a volume that is read whole."""
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
 _USUAL_ARRAYS = ("0", "probabilities")
@@ -96,6 +99,8 @@ def open_level(path: Path, level: int = 0) -> Store:
     array = node if isinstance(node, zarr.Array) else node.get(levels[level])
     if not isinstance(array, zarr.Array):
         raise InputError(f"level {level} is listed but absent; copy {levels[level]!r} too, or choose another level")
+    if any(getattr(codec, "codec_id", None) == "pickle" for codec in (*array.filters, *array.compressors)):
+        raise InputError("holds pickled objects, which could run code if loaded; save a plain array")
     names = [axis["name"] if isinstance(axis, Mapping) else axis for axis in multiscale.get("axes", ())]
     if (order := "".join(name.lower() for name in names if name.lower() in ("x", "y", "z"))) not in "zyx":
         raise InputError(f"its axes are in the order {order}; save it as (z, y, x)")
@@ -117,4 +122,7 @@ def _level_paths(group: "zarr.Group", multiscale: Mapping[str, Any]) -> list[str
 @contextmanager
 def open_zarr(path: Path) -> Iterator[Stored]:
     store = open_level(path)
+    check_size(store.array.shape, "`sheetlab apply` can work through a zarr volume of this size block by block")
+    if store.array.nchunks > MAX_CHUNKS:
+        raise InputError(f"is in more chunks than the limit of {MAX_CHUNKS:,}; save it in larger ones")
     yield Stored(store.array.shape, lambda: np.asarray(store.array[...]), store.stamp)

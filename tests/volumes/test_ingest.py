@@ -1,0 +1,151 @@
+import errno
+import itertools
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from scipy import special
+
+import sheetlab
+from sheetlab.errors import InputError, SheetlabError
+from sheetlab.volumes import cache
+from sheetlab.volumes.cases import find_cases
+
+BYTES = np.random.default_rng(0).integers(0, 256, (10, 12, 14), np.uint8)
+FLOATS = (BYTES / 255).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        (tmp_path / name).mkdir()
+
+
+def cached(folder="predictions-cache"):
+    return {case.id: case.load_probabilities() for case in find_cases(folder)}
+
+
+def test_the_cache_gives_back_the_same_probabilities_and_their_origin(cli, tmp_path):
+    tifffile.imwrite("a/01.tif", BYTES)
+    np.savez("a/02.npz", probabilities=np.stack([1 - FLOATS, FLOATS]).astype(">f2"))
+    np.save("b/03.npy", BYTES / 255)
+    np.save("b/04.npy", (BYTES > 99).astype(int))
+    assert "Wrote 4 cases to predictions-cache" in cli("ingest", "a", "b", "--workers", 1).stdout
+    np.testing.assert_equal(cached(), cached("a") | cached("b"))
+    stored = zarr.open_array("predictions-cache/02.zarr", mode="r")
+    assert stored.dtype == np.float16
+    assert stored.attrs["sheetlab"]["origin"]["inputs"] == [str(tmp_path / "a/02.npz")]
+
+
+@pytest.mark.parametrize("encoding", ["nonzero", "class1", "uint8", "uint16"])
+def test_the_cache_remembers_the_encoding(encoding):
+    np.save("a/01.npy", BYTES % 3)
+    sheetlab.ingest("a", encoding=encoding, workers=0)
+    assert np.array_equal(cached()["01"], find_cases("a", encoding=encoding)[0].load_probabilities())
+
+
+def test_logits_are_refused_until_an_activation_is_named(cli):
+    logits = np.stack([FLOATS * -3, FLOATS * 8 - 4])
+    np.save("a/01.npy", logits)
+    refusal = cli("ingest", "a", "--workers", 0)
+    assert refusal.returncode == 1 and "01.npy" in refusal.stderr and "--activation" in refusal.stderr
+    for activation, expected in {"softmax": special.softmax(logits, 0), "sigmoid": special.expit(logits)}.items():
+        sheetlab.ingest("a", activation=activation, workers=0)
+        np.testing.assert_allclose(cached()["01"], expected[1], atol=1e-6)
+
+
+def test_fusing(cli):
+    np.save("a/01.npy", BYTES)
+    np.save("b/01.npy", FLOATS[::-1])
+    assert "--fuse" in cli("ingest", "a", "b").stderr
+    assert "1 weights for 2 sources" in cli("ingest", "a", "b", "--fuse", "mean", "--weights", "1").stderr
+    assert cli("ingest", "b", "a", "--fuse", "mean", "--weights", "3,1", "--workers", 0).returncode == 0
+    np.testing.assert_allclose(cached()["01"], 0.25 * FLOATS + 0.75 * FLOATS[::-1], atol=1e-6)
+
+
+def cut_patches(volume, skip=None):
+    for z, y, x in itertools.product([0, 3], [0, 5], [0, 4, 7]):
+        if (z, y, x) != skip:
+            np.save(f"a/case_01_z{z}_y{y}_x{x}.npy", volume[z : z + 7, y : y + 7, x : x + 7])
+
+
+def test_patches_stitch_back_exactly_under_one_encoding():
+    volume = BYTES.copy()
+    volume[:7, :7, :7] %= 2
+    cut_patches(volume)
+    assert sheetlab.ingest("a", stitch=True, workers=0).uncovered == {}
+    assert np.array_equal(cached()["case_01"], (volume / 255).astype(np.float32))
+    assert find_cases("predictions-cache")[0].load_uncovered() is None
+
+
+def test_uncovered_voxels_are_counted_and_ignored(cli):
+    from sheetlab.evaluate import Evaluator
+    from sheetlab.metrics.settings import MetricSettings
+
+    cut_patches(BYTES, skip=(0, 0, 0))
+    gap = np.zeros(BYTES.shape, bool)
+    gap[:3, :5, :4] = True
+    assert "no patch covered 60 voxels" in cli("ingest", "a", "--stitch", "--workers", 0).stdout
+    sheetlab.ingest("predictions-cache", "copy", workers=0)
+    np.save("b/case_01.npy", (BYTES > 127) | gap)
+    (case,) = find_cases("copy", "b")
+    assert np.array_equal(case.load_uncovered(), gap)
+    result = Evaluator(case, MetricSettings()).evaluate(sheetlab.load_strategy("raw"))
+    assert result.score.score == pytest.approx(1)
+
+
+def test_a_stitched_volume_takes_the_given_shape():
+    cut_patches(BYTES)
+    assert sheetlab.ingest("a", stitch=True, shape=(11, 12, 13), workers=0).uncovered == {"case_01": 12 * 13}
+    with pytest.raises(InputError, match=r"x7\.npy: the corner .* lies outside"):
+        sheetlab.ingest("a", stitch=True, shape=(11, 12, 7), workers=0)
+    np.save("a/case_01_z0_y0_x99999999.npy", BYTES)
+    with pytest.raises(InputError, match="past the limit"):
+        sheetlab.ingest("a", stitch=True)
+    np.save("a/whole.npy", BYTES)
+    with pytest.raises(InputError, match=r"whole\.npy: its name gives no corner"):
+        sheetlab.ingest("a", stitch=True)
+
+
+def test_a_rerun_does_only_what_changed_and_keeps_other_models():
+    for name in ("a/01.npy", "a/02.npy", "b/01.npy"):
+        np.save(name, BYTES)
+    sheetlab.ingest("a", workers=0)
+    np.save("a/02.npy", FLOATS / 2)
+    result = sheetlab.ingest("a", workers=0)
+    assert (result.written, result.skipped) == (("02",), ("01",))
+    with pytest.raises(InputError, match=r"other inputs.*--overwrite"):
+        sheetlab.ingest("b")
+    assert sheetlab.ingest("b", overwrite=True, workers=0).written == ("01",)
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_a_full_disk_or_an_interruption_loses_nothing_and_leaves_no_half_case(monkeypatch, failure):
+    np.save("a/01.npy", BYTES)
+    sheetlab.ingest("a", workers=0)
+    np.save("a/01.npy", FLOATS / 2)
+    np.save("a/02.npy", BYTES)
+
+    def write_half(path, array, attributes):
+        zarr.create_array(path, shape=array.shape, dtype=array.dtype, attributes=attributes)
+        assert list(cached()) == ["01"]  # as a killed process would leave it
+        raise failure
+
+    monkeypatch.setattr(cache, "_write", write_half)
+    with pytest.raises((SheetlabError, KeyboardInterrupt), match=r"^$|01\.zarr: No space left"):
+        sheetlab.ingest("a", workers=0)
+    np.testing.assert_equal(cached(), {"01": FLOATS})
+
+
+def test_inputs_and_other_files_are_never_replaced():
+    zarr.create_array("a/01.zarr", data=BYTES)
+    zarr.create_array("b/01.zarr", data=FLOATS)
+    for out in ("a", "a/01.zarr", "a/01.zarr/c"):
+        with pytest.raises(InputError, match="would change the input"):
+            sheetlab.ingest("a", out, overwrite=True)
+    with pytest.raises(InputError, match="would change the input"):
+        sheetlab.ingest(".", "fused", fuse="mean")
+    with pytest.raises(InputError, match="not a volume that this sheetlab wrote"):
+        sheetlab.ingest("a", "b", overwrite=True)
