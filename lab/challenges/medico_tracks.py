@@ -1,12 +1,14 @@
 """Medico 2019's optional task, which experts judged by eye: the fastest sperm, here from tracked positions."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from ..errors import InputError
 from ..files import PathLike
-from ..tables import Row, read_table, rows_by_id
+from ..tables import Row, is_number, read_table, rows_by_id, to_number
 
 FPS = 50.0
 
@@ -40,9 +42,13 @@ class Fastest:
     """The choices made here that are not official rules."""
 
 
+@lru_cache(4096)  # a table of tracks repeats a few ids in every row
 def plain_id(text: str) -> str:
-    """An id without letter case or, if it is a number, leading zeros."""
-    return (text.lstrip("0") or "0") if text.isdecimal() else text.casefold()
+    """An id without letter case; a whole number in its shortest form, for 007 and NumPy's 7.0e+00 are both 7."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    if text.isdecimal():
+        return text.lstrip("0") or "0"
+    return str(int(to_number(text))) if is_number(text) and to_number(text).is_integer() else text
 
 
 def fastest_sperm(

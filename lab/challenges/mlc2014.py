@@ -74,14 +74,14 @@ def score(
     predictions, truth = Path(predictions), Path(truth)
     task = task and known_name("task", task, METRICS)
     lone = not predictions.is_dir() and predictions.suffix.lower() != ".zip"
-    task = task or (task_in_name(predictions) if lone else None)
-    truths = truth_files(truth) if truth.is_dir() else {task or _task_of(truth): truth}
+    named = task or (task_in_name(predictions) if lone else None)
+    truths = truth_files(truth) if truth.is_dir() else {task or task_in_name(truth) or named or _task_of(truth): truth}
     warnings: list[str] = []
     if lone:
-        if not task and len(truths) > 1:
+        if not named and len(truths) > 1:
             raise InputError(f"{predictions}: its name does not say which task it is for; give --task")
         claims = [Text(str(estimates), read_text(estimates))] if estimates else []
-        entries = {task or next(iter(truths)): [Text(str(predictions), read_text(predictions)), *claims]}
+        entries = {named or next(iter(truths)): [Text(str(predictions), read_text(predictions)), *claims]}
     elif estimates:
         raise InputError(f"{predictions}: a submission holds its own estimates; --estimates goes with a lone CSV")
     else:

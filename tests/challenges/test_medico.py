@@ -83,6 +83,12 @@ def test_a_spreadsheets_copy_gives_the_same_result(saved, truth, header):
     assert results[0] == results[1]
 
 
+def test_a_table_saved_by_numpy(tmp_path, truth):
+    table = np.column_stack([np.arange(1, 21), ACTUAL["motility"], np.zeros(20)])
+    np.savetxt(tmp_path / "entry.csv", table, delimiter=",")
+    assert medico.score(tmp_path / "entry.csv", truth).submission.overall.mae == 0
+
+
 def test_swapped_head_and_tail(saved, truth):
     swapped = lines(ACTUAL["morphology"][:, ::-1])
     assert "swapping head and tail" in medico.score(saved(swapped), truth).warnings[0]

@@ -102,6 +102,12 @@ def test_bad_rows_are_named(score, old, new, message):
         score(PREDICTED.replace(old, new))
 
 
+def test_predictions_are_not_scored_against_the_other_tasks_truth(truth):
+    (truth / "Pred_ContTest_sbj_list.csv").write_text(PREDICTED)
+    with pytest.raises(InputError, match=r"for the continuous task and .* for the binary task"):
+        mlc2014.score(truth / "Pred_ContTest_sbj_list.csv", truth / "BinaryTest_sbj_list.csv")
+
+
 def test_a_submission_zip(cli, truth):
     arguments = ("challenge", "mlc2014", zipped(truth, SUBMISSION), truth)
     result = json.loads(cli(*arguments, "--json").stdout)
