@@ -2,6 +2,7 @@ from . import challenges as challenges
 from .commands.apply import apply as apply
 from .commands.ingest import ingest as ingest
 from .commands.predict import predict as predict
+from .commands.score import score_cases as score_cases
 from .errors import InputError as InputError
 from .errors import SheetlabError as SheetlabError
 from .kernels.bits import Mask as Mask

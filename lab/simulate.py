@@ -20,7 +20,7 @@ _FAULTS_PER_VOXEL = 2.5e-5
 def simulate_case(seed: int, size: int, bias: float = 0.0) -> tuple[Probabilities, NDArray[np.uint8]]:
     """A cube of wrapped sheets: a prediction with holes, bridges and dust, and its Kaggle-style label.
 
-    `bias` is added to the prediction's logits: about 1.5 makes a model that over-predicts, -1.5 one that under-predicts.
+    `bias` is added to the prediction's logits: 1.5 makes a model that over-predicts, -1.5 one that under-predicts.
     """
     rng = np.random.default_rng(seed)
     pitch = rng.uniform(11, 15)
@@ -64,7 +64,7 @@ def _winding(rng: np.random.Generator, size: int, pitch: float) -> Field:
     y, x = np.ogrid[:size, :size]
     angle, away = rng.uniform(0, 2 * np.pi), rng.uniform(1.0, 2.5) * size
     radius = np.hypot(y - size / 2 + away * np.sin(angle), x - size / 2 + away * np.cos(angle)).astype(np.float32)
-    return (radius + 2.0 * _waves(rng, size, 110) + 0.5 * _waves(rng, size, 40)) / pitch
+    return np.asarray((radius + 2.0 * _waves(rng, size, 110) + 0.5 * _waves(rng, size, 40)) / pitch)
 
 
 def _waves(rng: np.random.Generator, size: int, wavelength: float) -> Field:

@@ -176,6 +176,8 @@ def split_step(data: object) -> tuple[Operation, dict[str, Any]]:
     if isinstance(data, Mapping) and len(data) == 1:
         ((name, values),) = data.items()
         operation = find_operation(str(name))
+        if isinstance(values, Mapping) and any(isinstance(key, int) for key in values):
+            raise InputError("a comma splits a number here; write decimals with a point, and no thousands separator")
         if values is None or isinstance(values, Mapping):
             return operation, {str(key): value for key, value in (values or {}).items()}
     raise InputError("write a step as 'name' or as 'name: {parameter: value, ...}', with parameters indented under it")

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from .kernels.bits import BitMask, Probabilities
+from numpy.typing import ArrayLike
+
+from .kernels.bits import BitMask, Mask, Probabilities
 from .kernels.jit import clock
 from .strategy import State, Step, Strategy
 from .volumes.fusion import Fusion
@@ -23,6 +25,8 @@ class Recipe(Protocol):
     def name(self) -> str: ...
 
     def choose(self, bench: "Workbench") -> Strategy: ...
+
+    def __call__(self, probabilities: ArrayLike) -> Mask: ...
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import apply, challenge, ingest, predict
+from . import apply, challenge, ingest, predict, score
 from .output import complain
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(score.score)
 app.add_typer(challenge.app, name="challenge")
 app.command()(apply.apply)
 app.command()(ingest.ingest)

@@ -1,8 +1,11 @@
 """Printing. Results go to stdout and the rest to stderr, and users' text is never read as markup or control codes."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
+
+_NUMBER = re.compile(r"[-+]?\d[\d,.]*")
 
 
 def printable(text: str) -> str:
@@ -36,7 +39,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, titl
     body = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, name in enumerate(header):
-        numeric = any(isinstance(row[column], int | float) for row in body)
+        numeric = column > 0 and any(_NUMBER.fullmatch(_cell(row[column])) for row in body)
         table.add_column(Text(printable(name)), justify="right" if numeric else "left", overflow="fold")
     for row in body:
         table.add_row(*(Text(_cell(value)) for value in row))

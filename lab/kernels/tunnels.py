@@ -11,7 +11,7 @@ import numpy as np
 from .bits import BitMask, Mask
 from .cells import CUBES, EDGES, SQUARES, Grid, Pairing, critical, first_present, has
 from .jit import helper, kernel
-from .words import Indices
+from .words import ONE, Indices, Words
 
 
 class Chains(NamedTuple):
@@ -58,7 +58,10 @@ def _loop_closing_squares(pairing: Pairing) -> Indices:
 
 
 def _boundaries(pairing: Pairing, squares: Indices) -> Chains:
-    return Chains(4 * np.arange(len(squares) + 1), (squares[:, None] + pairing.faces[squares & 7, :4]).reshape(-1))
+    edges = squares[:, None] + pairing.faces[squares & 7, :4]
+    # In noise, loops run to hundreds of edges each, and they are most of the memory.
+    narrow = np.int32 if 64 * pairing.present.size < 2**31 else np.int64
+    return Chains(4 * np.arange(len(squares) + 1), edges.reshape(-1).astype(narrow))
 
 
 def _reduced(pairing: Pairing, columns: Chains, *, keep_rest: bool) -> tuple[Mask, Chains]:
@@ -66,7 +69,8 @@ def _reduced(pairing: Pairing, columns: Chains, *, keep_rest: bool) -> tuple[Mas
     edges = critical(pairing, EDGES)
     owners, bounds = np.full(len(edges), -1), np.zeros(len(columns.bounds), np.int64)
     emptied = np.zeros(len(columns.bounds) - 1, np.bool_)
-    stored = _reduce(pairing, edges, columns.bounds, columns.edges, keep_rest, owners, bounds, emptied)
+    odd = np.zeros(pairing.present.size if keep_rest else 0, np.uint64)
+    stored = _reduce(pairing, edges, columns.bounds, columns.edges, odd, owners, bounds, emptied)
     lengths = np.diff(bounds)
     return emptied, Chains(np.r_[0, np.cumsum(lengths[emptied])], stored[np.repeat(emptied, lengths)])
 
@@ -112,17 +116,20 @@ def _reduce(
     critical_edges: Indices,
     given_bounds: Indices,
     given: Indices,
-    keep_rest: bool,
+    odd: Words,
     owners: Indices,
     bounds: Indices,
     emptied: Mask,
 ) -> Indices:
     """Column reduction over GF(2). Returns the reduced columns without their pivots, end to end as `bounds` says.
 
-    The heap holds a present edge negated, so that the last comes out first and all before the other edges.
+    The heap holds present edges, negated so that the last comes out first. The others never lead a column, so they
+    are only tallied, in the bits of `odd`; where that is empty they are dropped.
     """
-    heap, stored = [0], [0]
+    narrow = given.dtype.type
+    heap, rest, stored = [0], [0], [narrow(0)]
     heap.pop()
+    rest.pop()
     stored.pop()
     for column in range(len(emptied)):
         source, start, stop, square, pivot = 0, given_bounds[column], given_bounds[column + 1], 0, 0
@@ -131,8 +138,9 @@ def _reduce(
             for k in range(start, stop):
                 edge = given[k] if source == 0 else stored[k] if source == 1 else square + pairing.faces[square & 7, k]
                 if not has(pairing.present, edge):
-                    if keep_rest:
-                        heapq.heappush(heap, edge)
+                    if len(odd):
+                        odd[edge >> 6] ^= ONE << np.uint64(edge & 63)
+                        rest.append(edge)
                 elif edge != pivot and not has(pairing.with_face, edge):  # an edge paired with a vertex is no pivot
                     heapq.heappush(heap, -edge)
             start = stop = 0
@@ -141,8 +149,8 @@ def _reduce(
             top = heapq.heappop(heap)
             if heap and heap[0] == top:
                 heapq.heappop(heap)
-            elif top > 0 or not emptied[column]:
-                stored.append(abs(top))
+            elif not emptied[column]:
+                stored.append(narrow(-top))
             else:
                 pivot = -top
                 if has(pairing.with_coface, pivot):
@@ -153,5 +161,10 @@ def _reduce(
                         owners[index], emptied[column] = column, False
                     else:
                         source, start, stop = 1, bounds[owners[index]], bounds[owners[index] + 1]
+        while rest:
+            edge = rest.pop()
+            if odd[edge >> 6] >> np.uint64(edge & 63) & ONE:
+                odd[edge >> 6] ^= ONE << np.uint64(edge & 63)
+                stored.append(narrow(edge))
         bounds[column + 1] = len(stored)
     return np.array(stored)

@@ -70,7 +70,7 @@ class Matching:
 def _merging_order(parts: Components) -> Indices:
     """Components by the first edge that joins them to the background as the tile fills in raster order.
 
-    That edge comes from the voxel behind, so on the first plane it comes from above, and on its first row from the left.
+    That edge comes from the voxel behind; on the first plane from above, and on its first row from the left.
     """
     _, height, width = parts.mask.shape
     # Within each of those three regions, a component's first voxel gives its first edge.

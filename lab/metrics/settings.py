@@ -18,7 +18,7 @@ class MetricSettings(Schema):
 
     combine_weights: _Weights = (0.3, 0.35, 0.35)
     """Of TopoScore, SurfaceDice and VoiScore; renormalised to sum 1."""
-    dims: tuple[Literal[0, 1, 2], ...] = (0, 1, 2)
+    dims: tuple[Annotated[int, Field(ge=0, le=2, strict=True)], ...] = (0, 1, 2)
     topo_weights: _Weights = (0.34, 0.33, 0.33)
     surface_tolerance: _NotNegative = 2.0
     spacing: tuple[_Positive, _Positive, _Positive] = (1.0, 1.0, 1.0)

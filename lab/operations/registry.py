@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import Any, Literal, TypeVar, get_type_hints, overload
 
 import numpy as np
 
@@ -62,9 +62,10 @@ class Operation:
     def fill(self, given: Mapping[str, object]) -> dict[str, Value]:
         """Every parameter's checked value, with defaults for those not given."""
         values = {name: parameter.default for name, parameter in self.parameters.items()}
-        for name, value in given.items():
-            parameter = self.parameter(name)
-            values[parameter.name] = parameter.check(value)
+        named = {self.parameter(name).name: value for name, value in given.items()}
+        if len(named) < len(given):
+            raise InputError(f"a parameter of {self.name} is given twice, among {', '.join(given)}")
+        values |= {name: self.parameters[name].check(value) for name, value in named.items()}
         if self.check and (problem := _call_with_named(self.check, values)):
             raise InputError(problem)
         return values
@@ -104,6 +105,10 @@ def _call_with_named(function: Callable[..., Any], values: Mapping[str, Value]) 
     return function(**{name: values[name] for name in inspect.signature(function).parameters})
 
 
+@overload
+def operation(function: F, /) -> F: ...
+@overload
+def operation(*, reach: Reach = None, check: Callable[..., str | None] | None = None) -> Callable[[F], F]: ...
 def operation(
     function: F | None = None, /, *, reach: Reach = None, check: Callable[..., str | None] | None = None
 ) -> Any:

@@ -1,0 +1,137 @@
+"""`sheetlab score`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from . import options
+from .output import note, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from ..commands.score import Comparison, StrategyScores
+    from ..metrics.composite import Score
+
+_TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
+
+
+def score(
+    predictions: options.Predictions,
+    labels: Annotated[Path, Argument(metavar="LABELS", help="A label volume, or a folder of them.")],
+    strategy: Annotated[
+        list[str] | None,
+        Option(
+            "--strategy",
+            "-s",
+            metavar="S",
+            help="A name, a strategy file or a plan; repeat it to compare. [default: raw]",
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="T", help="Score p > T, instead of raw or beside each S.")
+    ] = None,
+    steps: Annotated[bool, Option("--steps", help="Show what each step adds, and its time.")] = False,
+    as_json: options.Json = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write each case in the official columns.")] = None,
+    verify: Annotated[bool, Option("--verify", help="Also run the official package; fail on any difference.")] = False,
+    weights: Annotated[
+        str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore. [default: 0.3,0.35,0.35]")
+    ] = None,
+    tolerance: Annotated[float | None, Option(metavar="D", help="SurfaceDice's tolerance. [default: 2]")] = None,
+    spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="The voxel size. [default: 1,1,1]")] = None,
+    dims: Annotated[str | None, Option(metavar="K,...", help="TopoScore's dimensions. [default: 0,1,2]")] = None,
+    topo_weights: Annotated[
+        str | None, Option(metavar="A,B,C", help="Their weights. [default: 0.34,0.33,0.33]")
+    ] = None,
+    voi_connectivity: Annotated[int | None, Option(help="6, 18 or 26. [default: 26]")] = None,
+    voi_transform: Annotated[str | None, Option(help="one_over_one_plus or exp. [default: one_over_one_plus]")] = None,
+    voi_alpha: Annotated[float | None, Option(help="[default: 0.3, as on Kaggle]")] = None,
+    ignore_label: Annotated[str, Option(metavar="N", help="The label's value to ignore, or 'none'.")] = "2",
+    cases: options.Cases = None,
+    encoding: options.Encoding = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Score strategies with the competition's exact metric."""
+    from ..commands.score import score_cases
+    from ..strategy import Step, Strategy
+    from ..workers.pool import CasesFailed
+
+    given: dict[str, Any] = {
+        "combine_weights": options.numbers("--weights", weights, 3),
+        "surface_tolerance": tolerance,
+        "spacing": options.numbers("--spacing", spacing, 3),
+        "dims": options.numbers("--dims", dims),
+        "topo_weights": options.numbers("--topo-weights", topo_weights, 3),
+        "voi_connectivity": voi_connectivity,
+        "voi_transform": voi_transform,
+        "voi_alpha": voi_alpha,
+    }
+    settings = {name: value for name, value in given.items() if value is not None}
+    (settings["ignore_label"],) = (
+        (None,) if ignore_label.lower() == "none" else options.numbers("--ignore-label", ignore_label, 1) or ()
+    )
+    strategies: list[str | Strategy] = [*(strategy or [])]
+    if threshold is not None:
+        strategies.append(
+            Strategy(f"p>{threshold:g}" if strategies else "raw", (Step.of("threshold", level=threshold),))
+        )
+    try:
+        comparison = score_cases(
+            predictions,
+            labels,
+            strategies or "raw",
+            steps=steps,
+            verify=verify,
+            csv=csv,
+            cases=cases,
+            encoding=encoding,
+            workers=workers,
+            scheduler=scheduler,
+            **settings,
+        )
+    except CasesFailed as failure:
+        if failure.results and not as_json:
+            rows = [[case, name, *_terms(s)] for case, scores in failure.results.items() for name, s in scores.items()]
+            print_table(["case", "strategy", *_TERMS], rows, title="The cases that did not fail:")
+        raise
+    for text in comparison.notes:
+        note(text)
+    if as_json:
+        print_json(comparison.to_data())
+    else:
+        _print_comparison(comparison)
+
+
+def _terms(score: "Score") -> list[float]:
+    return [score.score, score.surface_dice, score.voi_score, score.topo_score]
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    results = comparison.strategies
+    several = len(results) > 1
+    rows = [
+        [case, *[name] * several, *_terms(results[name].cases[case])]
+        for case in results[comparison.best].cases
+        for name in results
+    ]
+    print_table(["case", *["strategy"] * several, *_TERMS], rows)
+    say()
+    means = [[name, *_terms(result.mean), f"{result.seconds:.2f}"] for name, result in results.items()]
+    print_table([f"mean of {len(results[comparison.best].cases)}", *_TERMS, "s/case"], means)
+    for name, result in results.items():
+        if result.steps:
+            say()
+            _print_steps(name, result)
+    say()
+    say(f"Best: {comparison.best}. {comparison.limiting_factor}" if several else comparison.limiting_factor)
+
+
+def _print_steps(name: str, result: "StrategyScores") -> None:
+    (start, before), *steps = result.steps
+    rows: list[list[object]] = [[start, *_terms(before.score), None]]
+    for step, after in steps:
+        gains = [new - old for new, old in zip(_terms(after.score), _terms(before.score), strict=True)]
+        rows.append([step, *(f"{gain:+.4f}" for gain in gains), f"{after.seconds:.3f}"])
+        before = after
+    print_table([f"what each step of {name} adds", *_TERMS, "s/case"], rows)

@@ -1,0 +1,118 @@
+import csv
+import json
+import shutil
+import sys
+import types
+from importlib.machinery import ModuleSpec
+
+import numpy as np
+import pytest
+
+import sheetlab
+from sheetlab import topometrics
+from sheetlab.simulate import simulate_case
+
+
+@pytest.fixture
+def cases(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    volumes = {name: simulate_case(seed, 48) for seed, name in enumerate(["007", "=1+1"])}
+    for folder, part in [("predictions", 0), ("labels", 1)]:
+        (tmp_path / folder).mkdir()
+        for name, case in volumes.items():
+            np.save(tmp_path / folder / f"{name}.npy", case[part])
+    return volumes
+
+
+@pytest.fixture
+def score(cli, cases):
+    return lambda *options: cli("score", "predictions", "labels", "--workers", 0, *options)
+
+
+def test_json_holds_each_strategys_cases_and_mean(score, cases):
+    data = json.loads(score("--json", "-s", "raw", "-s", "median_vote", "--workers", 2).stdout)
+    for name, result in data.items():
+        expected = {i: sheetlab.score(sheetlab.load_strategy(name)(p), label) for i, (p, label) in cases.items()}
+        assert result["cases"] == json.loads(json.dumps({i: s.to_data() for i, s in expected.items()}))
+        assert result["mean"]["score"] == pytest.approx(np.mean([s.score for s in expected.values()]))
+    assert list(data) == ["raw", "median_vote"]
+
+
+def test_every_metric_setting_has_an_option(score, cases):
+    options = "--weights 1,2,3 --tolerance 1 --spacing 2,1,1 --dims 0,1 --topo-weights 1,3,1 --voi-connectivity 6"
+    data = json.loads(
+        score("--json", *options.split(), "--voi-transform", "exp", "--voi-alpha", 1, "--threshold", 0.7).stdout
+    )
+    expected = sheetlab.score(
+        *cases["007"],
+        combine_weights=(1, 2, 3),
+        surface_tolerance=1,
+        spacing=(2, 1, 1),
+        dims=(0, 1),
+        topo_weights=(1, 3, 1),
+        voi_connectivity=6,
+        voi_transform="exp",
+        voi_alpha=1,
+        fg_threshold=0.7,
+    )
+    assert data["raw"]["cases"]["007"]["score"] == expected.score
+
+
+def test_the_table_shows_steps_and_skipped_labels(score):
+    shutil.copy("labels/007.npy", "labels/spare.npy")
+    result = score("-s", "public_notebook", "--steps")
+    assert "=1+1" in result.stdout
+    assert "anisotropic_closing(" in result.stdout
+    assert "skipped: 1" in result.stderr
+
+
+def test_steps_run_from_raw_to_the_strategy(cases):
+    result = sheetlab.score_cases("predictions", "labels", ["raw", "median_vote"], steps=True, workers=0)
+    steps = result["median_vote"].steps
+    assert (steps[0][1].score, steps[-1][1].score) == (result["raw"].mean, result["median_vote"].mean)
+
+
+def test_csv_has_the_official_columns(score, cases, tmp_path):
+    assert score("--csv", "scores.csv").returncode == 0
+    first, second = csv.DictReader((tmp_path / "scores.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert list(first)[:6] == ["case", "leaderboard", "toposcore", "topoF1_0", "topoF1_1", "topoF1_2"]
+    assert (first["case"], float(first["leaderboard"])) == ("007", sheetlab.score(*cases["007"]).score)
+    assert not second["case"].startswith("=")
+    assert "would change the input" in score("--csv", "labels/007.npy").stderr
+
+
+def test_swapped_axes_are_pointed_out(score, cases):
+    assert "swapped" not in score().stderr
+    np.save("predictions/007.npy", cases["007"][0].transpose(2, 1, 0))
+    assert "Case 007: the axes look swapped" in score().stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "volume", "cause"),
+    [
+        ("007", np.zeros((48, 48, 40), np.float32), "does not match"),
+        ("new", np.zeros((48, 48, 48), np.float32), "no label"),
+        ("007", np.full((48, 48, 48), -4.5, np.float32), "not probabilities"),
+    ],
+)
+def test_a_bad_case_fails_the_command_by_name(score, name, volume, cause):
+    np.save(f"predictions/{name}.npy", volume)
+    result = score()
+    assert result.returncode == 1
+    assert f"{name}.npy" in result.stderr
+    assert cause in result.stderr
+    assert "mean" not in result.stdout
+
+
+@pytest.mark.parametrize(("error", "code"), [(0, 0), (1e-6, 1)])
+def test_verify_fails_on_any_difference(score, monkeypatch, error, code):
+    def compute(*volumes, **settings):
+        report = topometrics.compute_leaderboard_score(*volumes, **settings)
+        report.surface_dice += error
+        return report
+
+    stand_in = types.SimpleNamespace(compute_leaderboard_score=compute, __spec__=ModuleSpec("topometrics", None))
+    monkeypatch.setitem(sys.modules, "topometrics", stand_in)
+    result = score("--verify")
+    assert result.returncode == code
+    assert ("surface_dice is" if error else "gives the same scores") in result.stderr
