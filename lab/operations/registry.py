@@ -118,7 +118,7 @@ def operation(
 
     `reach` is how many voxels away the input can affect a voxel of the result, for running block by block: a number,
     a function of the parameters that it names, or "window" for what needs a whole cube at once.
-    `check` is a function of the parameters that it names, and returns what is wrong with their combination, if anything.
+    `check` is a function of the parameters that it names, and returns any fault in their combination.
     """
 
     def register(function: F) -> F:
