@@ -168,6 +168,7 @@ def _publish(drafts: Mapping[str, Path], out: Path, folder: Path) -> None:
             archive.comment = _ZIP_COMMENT
             for draft in drafts.values():
                 archive.write(draft, draft.name)
+                draft.unlink()
         return
     for draft in drafts.values():
         with replacing(folder / draft.name) as path:

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +43,9 @@ def find_model(model: PathLike | Callable[..., Any]) -> Model:
         return Model(name, _digest_of_callable(model), partial(_on_device, model))
     module, _, name = str(model).rpartition(":")
     if module and name.isidentifier() and not Path(model).exists():
+        # A model's file usually imports its neighbours, as it could if it were run as a script.
+        if (folder := str(Path(module).resolve().parent)) not in sys.path:
+            sys.path.append(folder)
         imported = import_user_module(module, Path())
         _function(module, name)
         file = Path(str(imported.__file__))

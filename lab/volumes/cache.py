@@ -1,5 +1,6 @@
 """The zarr cache: one stamped array for each case, written whole or not at all."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -70,10 +71,15 @@ def _write(path: Path, array: NDArray[Any], attributes: dict[str, Any]) -> None:
     import zarr
     from zarr.codecs import BloscCodec, Crc32cCodec
 
-    zarr.create_array(
+    stored = zarr.create_array(
         path,
-        data=array,
+        shape=array.shape,
+        dtype=array.dtype,
         chunks=tuple(max(1, min(length, _CHUNK)) for length in array.shape),
         compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
         attributes=attributes,
     )
+    # A chunk at a time: after a failure, zarr's other writes would go on and refill the folder being removed.
+    for corner in itertools.product(*(range(0, length, _CHUNK) for length in array.shape)):
+        box = tuple(slice(start, start + _CHUNK) for start in corner)
+        stored[box] = array[box]

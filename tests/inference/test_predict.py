@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +121,14 @@ def test_refusals(scans, model, options, message):
     with pytest.raises(InputError, match=message):
         sheetlab.predict(model, "scans", window=8, **options)
     assert not Path("predictions-cache").exists()
+
+
+def test_a_model_file_can_import_its_neighbours(scans, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("code").mkdir()
+    Path("code/neighbour_of_model.py").write_text("SCALE = 255")
+    Path("code/model.py").write_text("from neighbour_of_model import SCALE\nrun = lambda window: window / SCALE")
+    assert sheetlab.predict("code/model.py:run", "scans", window=8).written == tuple(SCANS)
 
 
 def test_an_unreadable_scan_costs_only_itself(scans):

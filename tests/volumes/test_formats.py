@@ -222,6 +222,12 @@ def test_a_pyramid_with_its_axes_in_another_order(tmp_path):
         read_array(tmp_path / "a.zarr")
 
 
+def test_a_volume_of_many_chunks_comes_back_whole(tmp_path):
+    volume = np.random.default_rng(0).random((161, 2, 330), np.float32)
+    write_volume(tmp_path / "a.zarr", volume)
+    assert np.array_equal(read_array(tmp_path / "a.zarr"), volume)
+
+
 def test_a_cache_from_a_later_release(tmp_path):
     write_volume(tmp_path / "a.zarr", BYTES, {"format": 2})
     with pytest.raises(InputError, match="later sheetlab"):
