@@ -3,6 +3,8 @@ from .commands.apply import apply as apply
 from .commands.ingest import ingest as ingest
 from .commands.predict import predict as predict
 from .commands.score import score_cases as score_cases
+from .commands.sweep import rerank as rerank
+from .commands.sweep import sweep as sweep
 from .errors import InputError as InputError
 from .errors import SheetlabError as SheetlabError
 from .kernels.bits import Mask as Mask
@@ -13,5 +15,6 @@ from .metrics.scorer import Scorer as Scorer
 from .metrics.scorer import score as score
 from .operations.parameters import Range as Range
 from .operations.registry import operation as operation
+from .search.run import Run as Run
 from .strategy import Step as Step
 from .strategy import Strategy as Strategy

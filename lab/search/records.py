@@ -97,8 +97,17 @@ class Candidate:
     @property
     def text(self) -> str:
         """The whole chain in a line."""
-        fusion = [step_text({f["how"]: f["weights"]}) for f in [self.data.get("fusion")] if f]
-        return " > ".join([*fusion, *self.steps])
+        return chain_text(self.data)
+
+
+def chain_text(data: Mapping[str, Any]) -> str:
+    fusion = [{data["fusion"]["how"]: data["fusion"]["weights"]}] if "fusion" in data else []
+    return " > ".join(map(step_text, [*fusion, *data["steps"]]))
+
+
+def rank_key(objective: float, baseline: bool, data: Mapping[str, Any]) -> tuple[float, bool, int]:
+    """The best sorts first. A tie goes to a baseline, then to fewer steps."""
+    return -objective, not baseline, len(data["steps"])
 
 
 def step_text(step: str | Mapping[str, Mapping[str, Value]]) -> str:

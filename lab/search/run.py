@@ -15,7 +15,7 @@ from ..metrics.settings import MetricSettings
 from ..strategy import Strategy, read_strategy
 from .gains import Gain, explain
 from .objective import objective_of
-from .records import Candidate, Result, RunCase, StepEffect, Trial, Winner, state_of, step_text
+from .records import Candidate, Result, RunCase, StepEffect, Trial, Winner, rank_key, state_of, step_text
 from .store import FILE_NAME, PREDICTION, Store
 
 if TYPE_CHECKING:
@@ -64,6 +64,11 @@ class Run:
         """Sorted by id."""
         return tuple(map(RunCase.from_data, self._facts["cases"]))
 
+    @property
+    def unused_labels(self) -> int:
+        """How many labels had no prediction."""
+        return int(self._facts["unused_labels"])
+
     @cached_property
     def search_ids(self) -> tuple[str, ...]:
         return tuple(case.id for case in self.cases if not case.held_out)
@@ -101,9 +106,9 @@ class Run:
 
     @cached_property
     def ranking(self) -> tuple[Trial, ...]:
-        """The complete trials by falling objective, each strategy once. A tie goes to a baseline, then to fewer steps."""
+        """The complete trials by falling objective, each strategy once."""
         complete = [trial for trial in self.trials if trial.state == "complete"]
-        complete.sort(key=lambda trial: (-(trial.objective or 0), not trial.baseline, len(trial.data["steps"])))
+        complete.sort(key=lambda trial: rank_key(trial.objective or 0, trial.baseline, trial.data))
         return _each_once(complete)
 
     @cached_property

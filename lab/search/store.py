@@ -91,11 +91,14 @@ class Store:
     def set_facts(self, **facts: Any) -> None:
         self._replace_all("facts", [(name, json.dumps(value)) for name, value in facts.items()])
 
-    def key_of(self, data: Mapping[str, Any]) -> int:
-        """The number that stands for a strategy's data, new if the strategy is."""
-        text = json.dumps(data)
-        self._db.execute("INSERT OR IGNORE INTO strategies (data) VALUES (?)", [text])
-        return int(self._db.execute("SELECT key FROM strategies WHERE data = ?", [text]).fetchone()[0])
+    def find_strategy(self, data: Mapping[str, Any]) -> int | None:
+        row = self._db.execute("SELECT key FROM strategies WHERE data = ?", [json.dumps(data)]).fetchone()
+        return int(row[0]) if row else None
+
+    def add_strategy(self, data: Mapping[str, Any]) -> int:
+        """The key that stands for a strategy's data, new if the strategy is."""
+        insert = "INSERT INTO strategies (data) VALUES (?)"
+        return self.find_strategy(data) or self._db.execute(insert, [json.dumps(data)]).lastrowid or 0
 
     def data_of(self, key: int) -> dict[str, Any]:
         return dict(json.loads(self._db.execute("SELECT data FROM strategies WHERE key = ?", [key]).fetchone()[0]))
@@ -116,22 +119,24 @@ class Store:
             for _, case, objective, seconds, error, *terms, counts in rows
         }
 
-    def add_result(self, key: int, case: str, result: Result) -> None:
-        *terms, counts = astuple(result.score) if result.score else [None] * 7
-        row = (key, case, result.objective, result.seconds, result.error, *terms, counts and json.dumps(counts))
-        self._db.execute(f"INSERT OR REPLACE INTO results VALUES ({_marks(row)})", row)
+    def add(self, key: int, case: str, result: Result | None, features: Mapping[str, float] | None) -> None:
+        """A score that is made again, for the features, leaves the first one's seconds as they are."""
+        if result:
+            *terms, counts = astuple(result.score) if result.score else [None] * 7
+            row = (key, case, result.objective, result.seconds, result.error, *terms, counts and json.dumps(counts))
+            self._db.execute(
+                "DELETE FROM results WHERE key = ? AND case_id = ? AND (score IS NULL OR ?)", [key, case, not counts]
+            )
+            self._db.execute(f"INSERT OR IGNORE INTO results VALUES ({_marks(row)})", row)
+        if features is not None:
+            self._db.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", [key, case, json.dumps(features)])
 
-    def cases_with_results(self, key: int | None = None) -> set[str]:
-        if key is None:
-            return {case for (case,) in self._db.execute("SELECT DISTINCT case_id FROM results")}
-        return {case for (case,) in self._db.execute("SELECT case_id FROM results WHERE key = ?", [key])}
+    def scored_cases(self) -> set[str]:
+        return {case for (case,) in self._db.execute("SELECT DISTINCT case_id FROM results")}
 
     def features(self, key: int) -> dict[str, dict[str, float]]:
         rows = self._db.execute("SELECT case_id, data FROM features WHERE key = ? ORDER BY case_id", [key])
         return {case: json.loads(data) for case, data in rows}
-
-    def add_features(self, key: int, case: str, features: Mapping[str, float]) -> None:
-        self._db.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", [key, case, json.dumps(features)])
 
     def _replace_all(self, table: str, rows: list[Any]) -> None:
         # One statement, so that Ctrl-C cannot fall between two rows.

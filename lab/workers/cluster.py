@@ -38,7 +38,7 @@ def require_worker(client: "Client") -> None:
     try:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
     except TimeoutError:
-        address = client.scheduler.address
+        address = client.scheduler_info()["address"]
         raise SheetlabError(
             f"{address}: the scheduler has no workers; start some with `dask worker {address}`"
         ) from None

@@ -1,0 +1,1 @@
+"""The ready sweeps, as YAML."""

@@ -1,0 +1,143 @@
+"""`sheetlab sweep` and `sheetlab rerank`."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from . import options
+from .output import note, print_table, say
+
+if TYPE_CHECKING:
+    from ..search.run import Run
+
+_SHOWN = 5
+
+
+def sweep(
+    config: Annotated[
+        str, Argument(metavar="CONFIG", help="A YAML file, or the name of a ready one such as families.")
+    ],
+    out: Annotated[Path, Option(metavar="RUN", help="The run's folder. The same command resumes or extends it.")],
+    predictions: Annotated[Path | None, Option(metavar="P", help="A volume, or a folder of volumes.")] = None,
+    labels: Annotated[Path | None, Option(metavar="L", help="A label volume, or a folder of them.")] = None,
+    trials: Annotated[int | None, Option(metavar="N", help="How many in all, besides the baselines.")] = None,
+    time_budget: Annotated[float | None, Option(metavar="SECONDS", help="Stop drawing trials after this long.")] = None,
+    max_seconds: Annotated[
+        float | None, Option(metavar="SECONDS", help="The most that a strategy may take on a case.")
+    ] = None,
+    holdout: Annotated[
+        float | None, Option(metavar="FRACTION", help="The share of cases to keep out of the search.")
+    ] = None,
+    groups: Annotated[
+        Path | None, Option(metavar="CSV", help="Hold out whole groups, as in Kaggle's train.csv.")
+    ] = None,
+    no_prune: Annotated[bool, Option("--no-prune", help="Score every trial on every search case.")] = False,
+    seed: Annotated[int | None, Option(help="Decides the trials and the held-out cases.")] = None,
+    cases: options.Cases = None,
+    encoding: options.Encoding = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Search for the best strategy, and test it on held-out cases. Options win over the config."""
+    from ..commands.sweep import sweep as run_sweep
+
+    try:
+        run = run_sweep(
+            config,
+            out,
+            predictions=predictions,
+            labels=labels,
+            cases=cases,
+            encoding=encoding,
+            trials=trials,
+            time_budget=time_budget,
+            max_seconds=max_seconds,
+            holdout=holdout,
+            groups=groups,
+            prune=False if no_prune else None,
+            seed=seed,
+            workers=workers,
+            scheduler=scheduler,
+        )
+    except KeyboardInterrupt:
+        note("Stopped. The same command resumes the run.")
+        raise
+    print_run(run)
+
+
+def rerank(
+    run: Annotated[Path, Argument(metavar="RUN", help="A sweep's folder.")],
+    weights: Annotated[str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore.")] = None,
+    topo_weights: Annotated[str | None, Option(metavar="A,B,C", help="Of components, tunnels and cavities.")] = None,
+    voi_alpha: Annotated[float | None, Option(help="The scale of the variation of information.")] = None,
+    voi_transform: Annotated[str | None, Option(help="one_over_one_plus or exp.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.yaml", help="Write the new best strategy here.")] = None,
+) -> None:
+    """Rank a sweep's trials under other weights, without scoring again."""
+    from ..commands.sweep import rerank as run_rerank
+
+    given = {
+        "combine_weights": options.numbers("--weights", weights, 3),
+        "topo_weights": options.numbers("--topo-weights", topo_weights, 3),
+        "voi_alpha": voi_alpha,
+        "voi_transform": voi_transform,
+    }
+    reranking = run_rerank(run, out=out, **{name: value for name, value in given.items() if value is not None})
+    _print_ranking(reranking.run)
+    say(f"\nBest: {reranking.ranking[0].name}\n  {reranking.ranking[0].text}")
+    if reranking.caveat:
+        say(f"\n{reranking.caveat}")
+
+
+def print_run(run: "Run") -> None:
+    """The ranking, the winner and how far to trust it."""
+    winner = run.winner
+    if run.unused_labels:
+        note(f"{run.unused_labels} labels have no prediction and were skipped.")
+    if failed := [trial for trial in run.trials if trial.error]:
+        note(f"{len(failed)} trials failed on a case, the first being {failed[0].name}, on {failed[0].error}")
+    _print_ranking(run)
+    say(
+        f"\nWinner: {winner.name}" + (f"\nFusion: {winner.text.partition(' > ')[0]}" if "fusion" in winner.data else "")
+    )
+    print_table(["step", "adds"], [[effect.step, _signed(effect.adds)] for effect in winner.effects])
+    for step in winner.dropped:
+        say(f"Dropped, as it added nothing: {step}")
+    held_out = f", {winner.held_out.score:.4f} on the held-out cases" if winner.held_out else ""
+    say(f"Objective {winner.objective:.4f}; official mean {winner.search.score:.4f} on the search cases{held_out}.")
+    if run.gains:
+        rows = [
+            [gain.baseline, _signed(gain.gain), " to ".join(map(_signed, gain.interval or ())) or None, gain.verdict]
+            for gain in run.gains
+        ]
+        say()
+        print_table(["held-out gain over", "gain", "95% interval", "verdict"], rows)
+    say(f"\n{run.verdict}")
+    say(f"\nApply it: sheetlab apply PREDICTIONS --strategy {shlex.quote(str(run.best_path))} --out submission.zip")
+
+
+def _print_ranking(run: "Run") -> None:
+    drawn = Counter(trial.state for trial in run.trials if not trial.baseline)
+    states = ", ".join(f"{count} {state}" for state, count in sorted(drawn.items())) or "none"
+    title = f"Trials: {states}. Cases: {len(run.search_ids)} searched, {len(run.held_out_ids)} held out."
+    rows = [
+        [
+            rank,
+            trial.name if trial.baseline or trial.chain == "steps" else f"{trial.name} ({trial.chain})",
+            trial.objective,
+            *(mean.score, mean.surface_dice, mean.voi_score, mean.topo_score),
+            trial.held_out.score if trial.held_out else None,
+            f"{trial.seconds:.2f}",
+        ]
+        for rank, trial in enumerate(run.ranking, 1)
+        if (mean := trial.search) and (rank <= _SHOWN or trial.baseline)
+    ]
+    header = ["#", "strategy", "objective", "score", "SurfaceDice", "VoiScore", "TopoScore", "held out", "s/case"]
+    print_table(header, rows, title=title)
+
+
+def _signed(value: float | None) -> str:
+    return "-" if value is None else f"{value:+.4f}"

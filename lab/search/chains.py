@@ -1,0 +1,148 @@
+"""Reading the chains that a config asks to search."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..catalogue import find_strategy
+from ..documents import Document, Place, Schema
+from ..errors import InputError, known_name, plain_name
+from ..operations.parameters import Parameter, Range, Value
+from ..operations.registry import Kind, Operation
+from ..strategy import MAX_STEPS, Strategy, next_kind, require_mask, split_step
+from ..volumes.cases import check_fusion
+from ..volumes.fusion import WAYS, Fusion
+from .knobs import Knob, default_knob, read_knob
+from .space import Branch, Chain, Node, OpenFusion, OpenStep
+
+_WAY = Parameter("how", str, "mean", choices=WAYS)
+_WEIGHT = Parameter("weight", float, 1.0, Range(0, 1e6, search=(0, 1), step=0.1))
+
+
+class _FusionEntry(Schema):
+    how: Any = ("mean", "logit")
+    weights: dict[str, Any] | None = None
+
+
+def read_fusion(data: object, sources: Sequence[str], document: Document) -> OpenFusion | None:
+    """Several sources are fused by default, with every weight searched."""
+    with document.at("fusion"):
+        if len(sources) == 1:
+            if data is not None:
+                raise InputError("there is only one source to fuse; write `predictions: {name: path, name: path}`")
+            return None
+        entry = Document(Path("write it as {how: , weights: }"), data or {}).validate(_FusionEntry)
+    weights = {name: default_knob(f"fusion.weight.{name}", _WEIGHT, 1.0) for name in sorted(sources)}
+    for given, values in (entry.weights or {}).items():
+        with document.at("fusion", "weights", given):
+            name = known_name("source", given, sources)
+        weights[name] = read_knob(weights[name].name, _WEIGHT, values, document, "fusion", "weights", given)
+    return OpenFusion(read_knob("fusion.how", _WAY, entry.how, document, "fusion", "how"), weights)
+
+
+def find_for_sources(name: str, folder: Path, sources: Sequence[str]) -> Strategy:
+    strategy = find_strategy(name, folder)
+    check_fusion(strategy.fusion, sources)
+    return strategy
+
+
+class ChainReader:
+    """Reads one chain. Its knobs are named `prefix`, operation, parameter: `hysteresis.low`, or `threshold#2.level`."""
+
+    def __init__(self, document: Document, sources: Sequence[str], prefix: str) -> None:
+        self.strategies: list[Strategy] = []
+        """The named strategies that it builds on."""
+        self._document, self._sources, self._prefix = document, sources, prefix
+        self._uses: Counter[str] = Counter()
+        self._kind: set[Kind] = {"probabilities"}
+
+    def read(self, name: str, steps: object, fusion: OpenFusion | None, place: Place) -> Chain:
+        nodes = self._nodes(steps, place)
+        with self._document.at(*place):
+            for kind in sorted(self._kind):
+                require_mask(kind)
+        own = next((strategy.fusion for strategy in self.strategies if strategy.fusion), None)
+        return Chain(name, nodes, _starting_at(fusion, own) if fusion and own else fusion, bool(self.strategies))
+
+    def _nodes(self, data: object, place: Place) -> tuple[Node, ...]:
+        """One step, or a list of them."""
+        if isinstance(data, list | tuple):
+            return tuple(node for index, item in enumerate(data) for node in self._nodes(item, (*place, index)))
+        if isinstance(data, Strategy):
+            self.strategies.append(data)
+            return tuple(self._step(step.operation, {}, step.parameters, place) for step in data.steps)
+        if isinstance(data, Mapping) and len(data) == 1:
+            ((key, inner),) = data.items()
+            match plain_name(str(key)):
+                case "optional":
+                    return (self._optional(inner, (*place, key)),)
+                case "one_of":
+                    return (self._one_of(inner, (*place, key)),)
+                case "strategy":
+                    with self._document.at(*place):
+                        named = find_for_sources(str(inner), self._document.path.parent, self._sources)
+                    return self._nodes(named, place)
+        with self._document.at(*place):
+            operation, given = split_step(data)
+        return (self._step(operation, given, {}, place),)
+
+    def _step(self, operation: Operation, given: Mapping[str, Any], own: Mapping[str, Value], place: Place) -> OpenStep:
+        with self._document.at(*place):
+            self._kind = {next_kind(kind, operation) for kind in sorted(self._kind)}
+            label = self._label(operation.name)
+        knobs = {
+            name: default_knob(f"{label}.{name}", parameter, own.get(name, parameter.default))
+            for name, parameter in operation.parameters.items()
+        }
+        for key, values in given.items():
+            with self._document.at(*place, operation.name, key):
+                parameter = operation.parameter(key)
+            name = parameter.name
+            knobs[name] = read_knob(knobs[name].name, parameter, values, self._document, *place, operation.name, key)
+        return OpenStep(operation, knobs)
+
+    def _optional(self, data: object, place: Place) -> Branch:
+        before = self._kind
+        nodes = self._nodes(data, place)
+        self._kind = self._kind | before
+        with self._document.at(*place):
+            return Branch(Knob.among(self._label(f"use_{_title(nodes)}"), [False, True]), {False: (), True: nodes})
+
+    def _one_of(self, data: object, place: Place) -> Branch:
+        if not isinstance(data, list | tuple) or not data:
+            raise InputError(f"{self._document.where(place)}: list the steps to choose between, each after a dash")
+        before, after = self._kind, set[Kind]()
+        options: dict[Value, tuple[Node, ...]] = {}
+        for index, item in enumerate(data):
+            self._kind = before
+            nodes = self._nodes(item, (*place, index))
+            after |= self._kind
+            options[f"{_title(nodes)}#{index + 1}" if _title(nodes) in options else _title(nodes)] = nodes
+        self._kind = after
+        with self._document.at(*place):
+            return Branch(Knob.among(self._label("one_of"), list(options)), options)
+
+    def _label(self, name: str) -> str:
+        self._uses[name] += 1
+        if self._uses.total() > 2 * MAX_STEPS:
+            raise InputError(f"over the limit of {2 * MAX_STEPS} steps and choices in one chain")
+        return f"{self._prefix}{name}" + (f"#{self._uses[name]}" if self._uses[name] > 1 else "")
+
+
+def _title(nodes: Sequence[Node]) -> str:
+    if not nodes:
+        return "nothing"
+    return nodes[0].operation.name if isinstance(nodes[0], OpenStep) else "_or_".join(map(_title, _filled(nodes[0])))
+
+
+def _filled(branch: Branch) -> list[tuple[Node, ...]]:
+    return [option for option in branch.options.values() if option]
+
+
+def _starting_at(fusion: OpenFusion, own: Fusion) -> OpenFusion:
+    """The same knobs, starting from a strategy's own fusion as far as they can."""
+    weights = dict(own.weights)
+    knobs = {name: knob.starting_near(weights.get(name, 0.0)) for name, knob in fusion.weights.items()}
+    return replace(fusion, how=fusion.how.starting_near(own.how), weights=knobs)

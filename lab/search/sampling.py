@@ -1,0 +1,163 @@
+"""Choosing a round's points. They depend on the seed, the round and the earlier rounds' trials, and on nothing else."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState, create_trial
+
+from ..errors import InputError
+from ..strategy import Strategy
+from .knobs import Knob, nearest
+from .space import Chain, Point
+from .store import TrialRow
+
+ROUND_SIZE = 16
+
+_RANDOM_TRIALS = 6  # of a chain, before TPE has anything to model
+# TPE's time grows with its history, so it is shown a chain's best trials and its latest ones.
+_BEST_SHOWN, _LATEST_SHOWN = 40, 160
+_TRIES_FOR_NEW = 4
+_TRIES_FOR_VALID = 300
+
+
+class Grid:
+    """Every valid combination once, in an order that spreads any first part of them over the whole grid."""
+
+    def __init__(self, chains: Sequence[Chain], seed: int, drawn: int) -> None:
+        self._points = islice(_grid_points(chains, seed), drawn, None)
+
+    def draw(self, round_: int, earlier: Sequence[TrialRow], begun: int, count: int) -> list[Point]:
+        return list(islice(self._points, count))
+
+
+def _grid_points(chains: Sequence[Chain], seed: int) -> Iterator[Point]:
+    sizes = [int(chain.size) for chain in chains]
+    total = sum(sizes)
+    stride = total * 618_034 // 1_000_000  # the golden ratio
+    while math.gcd(stride, total) != 1:
+        stride += 1
+    refused = 0
+    for turn in range(total):
+        index, place = (seed + turn * stride) % total, 0
+        while index >= sizes[place]:
+            index, place = index - sizes[place], place + 1
+        values = chains[place].values_at(index)
+        try:
+            point = chains[place].point(lambda knob, values=values: values[knob.name])  # type: ignore[misc]
+        except InputError as error:
+            refused += 1
+            if refused == turn + 1 == min(total, 10 * _TRIES_FOR_VALID):
+                raise _nothing_valid(chains[place], error) from None
+        else:
+            yield point
+
+
+class Lottery:
+    """Picks a chain, then a point in it by TPE or at random. TPE favours the chains whose best trials rank highest."""
+
+    def __init__(self, chains: Sequence[Chain], seed: int, *, learns: bool, key_of: Callable[[Strategy], int | None]):
+        self._chains, self._seed, self._learns, self._key_of = chains, seed, learns, key_of
+
+    def draw(self, round_: int, earlier: Sequence[TrialRow], begun: int, count: int) -> list[Point]:
+        """The `count` points that follow the first `begun` of a round, which come out the same however many follow."""
+        rng = np.random.default_rng([self._seed, round_])
+        history: dict[str, list[TrialRow]] = {chain.name: [] for chain in self._chains}
+        for trial in earlier:
+            history[trial.chain].append(trial)
+        untried = [chain for chain in self._chains if not history[chain.name]]
+        odds = self._odds(history)
+        tried = {trial.key for trial in earlier}
+        studies: dict[str, optuna.Study] = {}
+        points: list[Point] = []
+
+        def is_new(point: Point) -> bool:
+            return self._key_of(point.strategy) not in tried and all(point.strategy != p.strategy for p in points)
+
+        for _ in range(begun + count):
+            first = bool(untried)
+            chain = untried.pop(0) if first else self._chains[rng.choice(len(odds), p=odds)]
+            if chain.name not in studies:
+                studies[chain.name] = self._study(chain, history[chain.name], int(rng.integers(2**32)))
+            point = _start_of(chain) if first else None
+            points.append(point or _sample(chain, studies[chain.name], rng, is_new))
+        return points[begun:]
+
+    def _odds(self, history: dict[str, list[TrialRow]]) -> np.ndarray:
+        trials = [history[chain.name] for chain in self._chains]
+        best = np.array([max((trial.value or 0 for trial in some), default=1) for some in trials])
+        ranks = 1 + (best[None, :] > best[:, None]).sum(axis=1)
+        odds = 1 / ranks**1.5 if self._learns else np.ones(len(ranks))
+        # A chain that has nothing new to offer is drawn only if all are like that.
+        spent = [len({trial.key for trial in some}) >= c.size for c, some in zip(self._chains, trials, strict=True)]
+        odds = odds if all(spent) else np.where(spent, 0, odds)
+        return np.asarray(odds / odds.sum())
+
+    def _study(self, chain: Chain, history: Sequence[TrialRow], seed: int) -> optuna.Study:
+        if not self._learns:
+            return _new_study(optuna.samplers.RandomSampler(seed))
+        study = _new_study(optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS))
+        best = sorted(history, key=lambda trial: -(trial.value or 0))[:_BEST_SHOWN]
+        knobs = {knob.name: knob.distribution for knob in chain.knobs}
+        for _, trial in sorted({trial.number: trial for trial in (*best, *history[-_LATEST_SHOWN:])}.items()):
+            # Slow and failed trials count as the worst, which steers the search away from them.
+            study.add_trial(
+                create_trial(
+                    value=trial.value or 0.0,
+                    params={name: nearest(knobs[name], value) for name, value in trial.parameters.items()},
+                    distributions={name: knobs[name] for name in trial.parameters},
+                )
+            )
+        return study
+
+
+def _new_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    return optuna.create_study(direction="maximize", sampler=sampler, pruner=optuna.pruners.NopPruner())
+
+
+def _start_of(chain: Chain) -> Point | None:
+    with suppress(InputError):
+        return chain.point(lambda knob: knob.start) if chain.has_start else None
+    return None
+
+
+def _sample(chain: Chain, study: optuna.Study, rng: np.random.Generator, is_new: Callable[[Point], bool]) -> Point:
+    """A valid point, and a new one if a few tries find it. The last tries are random: TPE keeps returning to its best."""
+    repeats = 0
+    for attempt in range(_TRIES_FOR_VALID):
+        source = (
+            study
+            if attempt < _TRIES_FOR_NEW - 1
+            else _new_study(optuna.samplers.RandomSampler(int(rng.integers(2**32))))
+        )
+        trial = source.ask()
+        try:
+            point = chain.point(lambda knob, trial=trial: _suggest(trial, knob))  # type: ignore[misc]
+        except InputError as error:
+            source.tell(trial, state=TrialState.FAIL)
+            refusal = error
+            continue
+        repeats += 1
+        repeated = point
+        if repeats == _TRIES_FOR_NEW or is_new(point):
+            return point
+    if repeats:
+        return repeated
+    raise _nothing_valid(chain, refusal)
+
+
+def _suggest(trial: optuna.Trial, knob: Knob) -> Any:
+    match range_ := knob.distribution:
+        case optuna.distributions.CategoricalDistribution():
+            return trial.suggest_categorical(knob.name, range_.choices)
+        case optuna.distributions.IntDistribution():
+            return trial.suggest_int(knob.name, range_.low, range_.high, step=range_.step, log=range_.log)
+    return nearest(range_, trial.suggest_float(knob.name, range_.low, range_.high, step=range_.step, log=range_.log))
+
+
+def _nothing_valid(chain: Chain, error: InputError) -> InputError:
+    return InputError(f"the ranges of {chain.name!r} give no valid strategy: {error}")

@@ -1,0 +1,44 @@
+"""Which cases are held out of the search."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError
+from ..tables import ID_HEADERS, read_table, rows_by_id
+
+_GROUP_HEADERS = ("scroll_id", "scroll", "group_id", "fold")
+
+
+def read_groups(path: Path, column: str | None, ids: Sequence[str]) -> dict[str, str]:
+    """Each case's group, from a table such as Kaggle's train.csv. Rows of other cases are passed over."""
+    aliases = {"id": ID_HEADERS} | ({} if column else {"group": _GROUP_HEADERS})
+    column = column or "group"
+    rows = rows_by_id(read_table(path, ["id", column], aliases=aliases), "id")
+    # Spreadsheets take the leading zeros off ids.
+    unpadded = {case.lstrip("0"): case for case in ids}
+    if len(unpadded) == len(ids):
+        rows = {unpadded[name]: row for name, row in rows.items() if name.isdigit() and name in unpadded} | rows
+    if missing := [case for case in ids if case not in rows]:
+        more = f" and {len(missing) - 1} more" if missing[1:] else ""
+        raise InputError(f"{path}: no row for case {missing[0]!r}{more}; every case needs a group")
+    return {case: rows[case][column] for case in ids}
+
+
+def hold_out(groups: Mapping[str, str], share: float, seed: int) -> set[str]:
+    """Whole groups that come near to `share` of the cases, leaving at least one group on each side."""
+    members = defaultdict(list)
+    for case, group in sorted(groups.items()):
+        members[group].append(case)
+    if not share or len(members) < 2:
+        return set()
+    ordered = list(members.values())
+    wanted = share * len(groups)
+    held: set[str] = set()
+    for index in np.random.default_rng(seed).permutation(len(ordered)):
+        size = len(held) + len(ordered[index])
+        if size < len(groups) and abs(size - wanted) <= abs(len(held) - wanted):
+            held.update(ordered[index])
+    return held or set(min(ordered, key=len))
