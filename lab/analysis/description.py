@@ -1,0 +1,179 @@
+"""What `analyze` finds, as plain data. Every number is finite, so all of it can be printed, plotted and saved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..metrics.composite import Score
+
+THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+"""The cuts, p > t, that every curve is measured at."""
+MIDDLE = THRESHOLDS.index(0.5)
+HISTOGRAM_BINS = 20
+"""Equal bins from 0 to 1, for the histogram and for calibration."""
+NOTICED, SURE = 0.15, 0.7
+"""A voxel is background up to the first, confident surface above the second, and ambiguous between them."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How to present one of a case's `measures`."""
+
+    title: str
+    meaning: str
+    format: str
+    """For `format(value, ...)`."""
+
+
+MEASURES = {
+    "foreground": Measure("Foreground", "Share of the volume above 0.5.", ".1%"),
+    "decisiveness": Measure("Decisiveness", "Share of the voxels above 0.15 that are above 0.7.", ".2f"),
+    "middle_band": Measure("Middle band", "Share of the volume between 0.3 and 0.7.", ".1%"),
+    "bimodality": Measure("Bimodality", "Sarle's coefficient: 1 for two values, 5/9 for an even spread.", ".2f"),
+    "entropy": Measure("Entropy", "Mean bits of doubt in a voxel: 0 for a mask, 1 if all are 0.5.", ".3f"),
+    "thickness": Measure("Thickness", "Of the sheets at 0.5, in voxels; labelled sheets have about 3.", ".1f"),
+    "continuity": Measure("Continuity", "Dice overlap of each z slice with the next, at 0.5.", ".2f"),
+    "components": Measure("Components", "Face-connected pieces at 0.5.", ",.0f"),
+    "tunnels": Measure("Tunnels", "Holes through sheets and loops between them, at 0.5.", ",.0f"),
+    "cavities": Measure("Cavities", "Enclosed voids at 0.5.", ",.0f"),
+}
+"""The single figures of a case, in the order of the CSV's columns."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The mask p > `threshold`, over the whole volume."""
+
+    threshold: float
+    foreground: float
+    """Its share of the volume."""
+    components: int
+    tunnels: int
+    cavities: int
+    score: Score | None
+    """With labels. The four scores are its `score`, `topo_score`, `surface_dice` and `voi_score`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The most ambiguous box of a case, and its persistence as the cut falls from 1 to 0."""
+
+    corner: tuple[int, int, int]
+    """Its first voxel, (z, y, x)."""
+    shape: tuple[int, int, int]
+    ambiguous: float
+    """The share of its voxels that are ambiguous."""
+    diagram: tuple[NDArray[np.float32], ...]
+    """For components, tunnels and cavities, an (n, 2) array of (birth, death), the longest-lived first, n at most 200.
+
+    A feature exists for death <= t < birth, so points lie below the diagonal; one that never dies has death 0.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """Where a prediction is confident and where ambiguous. Each is a (y, x) uint8 image, at most 160 pixels a side."""
+
+    z: int
+    """The slice through the middle of the most ambiguous region."""
+    probabilities: NDArray[np.uint8]
+    """That slice, as probability x 255."""
+    confident: NDArray[np.uint8]
+    """The share of each column along z that is confident surface, x 255."""
+    ambiguous: NDArray[np.uint8]
+    """The share of each column along z that is ambiguous, x 255."""
+    step: int
+    """Pixel (j, i) is voxel (y, x) = (j * step, i * step)."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Probability against truth in each histogram bin, over the voxels that the label does not ignore."""
+
+    voxels: tuple[int, ...]
+    predicted: tuple[float, ...]
+    """The mean probability in each bin. Like `observed`, it is 0 where a bin has no voxels: leave those out."""
+    observed: tuple[float, ...]
+    """The share of each bin's voxels that are labelled surface."""
+
+    @property
+    def error(self) -> float:
+        """The mean gap between the two, over the voxels above the first bin: plain background would drown it."""
+        gaps = np.abs(np.subtract(self.predicted, self.observed))
+        return float(gaps[1:] @ self.voxels[1:] / max(1, sum(self.voxels[1:])))
+
+
+@dataclass(frozen=True, eq=False)
+class CaseAnalysis:
+    """One prediction, described."""
+
+    id: str
+    shape: tuple[int, int, int]
+    kind: str
+    """`probabilities`, or one that no threshold changes: `empty` (all 0), `constant` or `binary` (only 0 and 1)."""
+    measures: Mapping[str, float]
+    """By the keys of `MEASURES`."""
+    histogram: tuple[float, ...]
+    """The share of the volume in each of the `HISTOGRAM_BINS`. The first is nearly all, so plot it on a log scale."""
+    confident: float
+    """The share of the volume that is confident surface."""
+    ambiguous: float
+    """The share of the volume that is ambiguous."""
+    cuts: tuple[Cut, ...]
+    """One for each of `THRESHOLDS`."""
+    picture: Picture
+    region: Region | None
+    """None if no voxel is ambiguous, or all are the same."""
+    calibration: Calibration | None
+    """With labels."""
+
+    @property
+    def best_cut(self) -> Cut | None:
+        """With labels, the cut that scores highest; of equals, the nearest to 0.5."""
+        scored = [(cut.score.score, -abs(cut.threshold - 0.5), i) for i, cut in enumerate(self.cuts) if cut.score]
+        return self.cuts[max(scored)[2]] if scored else None
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """A case that is unlike the others, or that no strategy can do much with."""
+
+    case: str
+    reasons: tuple[str, ...]
+    """Each a sentence, such as `Tunnels: 412, where most cases have about 85.`"""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The family of strategies that is worth sweeping."""
+
+    family: str | None
+    """One of `catalogue.FAMILIES`. None when no post-processing can help, as when every prediction is empty."""
+    reason: str
+    """A sentence or two, with the figures that decided it."""
+    command: str | None
+    """The `sheetlab sweep` command that does it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """A set of predictions, described."""
+
+    predictions: str
+    """Where they are, as the user gave it."""
+    cases: tuple[CaseAnalysis, ...]
+    """Sorted by id; never empty."""
+    outliers: tuple[Outlier, ...]
+    """In the order of `cases`."""
+    advice: Advice
+    calibration: Calibration | None
+    """With labels: of all the cases' voxels together."""
+    mean_scores: tuple[Score, ...] | None
+    """With labels: the mean over the cases at each of `THRESHOLDS`."""
+    notes: tuple[str, ...] = ()
+    """What a reader should know, such as how many labels had no prediction."""
+
+    def __getitem__(self, case: str) -> CaseAnalysis:
+        return {analysis.id: analysis for analysis in self.cases}[case]
