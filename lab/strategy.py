@@ -38,6 +38,11 @@ class Step:
     name: str
     values: tuple[tuple[str, Value], ...]
     operation: Operation = field(compare=False, repr=False)
+    origin: str = field(init=False, repr=False)
+    """The operation's module, which tells two versions of a user's file apart."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "origin", self.operation.function.__module__)
 
     @classmethod
     def of(cls, name: str, /, **values: object) -> "Step":

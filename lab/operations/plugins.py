@@ -12,6 +12,9 @@ import cloudpickle
 
 from ..errors import InputError
 
+_latest: dict[str, str] = {}
+"""By file name, the version whose operations are the registered ones."""
+
 
 def import_user_module(name: str, folder: Path) -> ModuleType:
     """Import a `.py` file, given relative to `folder`, or an installed module by its dotted name."""
@@ -29,7 +32,7 @@ def import_user_module(name: str, folder: Path) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     # Named by its content, so that a run's copy of a file is the same module as the original.
     name = f"sheetlab_user_{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
-    if name not in sys.modules:
+    if _latest.get(path.name) != name:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -38,5 +41,6 @@ def _import_file(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
+        _latest[path.name] = name
         cloudpickle.register_pickle_by_value(module)  # workers, even on other machines, then need no file
     return sys.modules[name]

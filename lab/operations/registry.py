@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_type_hints, overload
 
 import numpy as np
@@ -128,8 +129,7 @@ def operation(
         except InputError as error:
             raise InputError(f"{function.__code__.co_filename}: the operation {name!r}: {error}") from None
         taken = (_operations if declared.family != "user" else all_operations()).get(name)
-        # Running a notebook cell again redefines its operation; only another module may not take the name.
-        if taken and taken.function.__module__ != function.__module__:
+        if taken and not _redefines(declared, taken):
             raise InputError(
                 f"{function.__code__.co_filename}: an operation named {name!r} already exists, "
                 f"in {taken.function.__code__.co_filename}; rename one"
@@ -138,6 +138,12 @@ def operation(
         return function
 
     return register if function is None else register(function)
+
+
+def _redefines(new: Operation, old: Operation) -> bool:
+    """Whether this is a notebook cell run again, or a user's file loaded again after an edit."""
+    files = {Path(op.function.__code__.co_filename).name for op in (new, old)}
+    return new.function.__module__ == old.function.__module__ or (old.family == "user" and len(files) == 1)
 
 
 def _declare(function: Callable[..., Any], reach: Reach, check: Callable[..., str | None] | None) -> Operation:
