@@ -1,5 +1,7 @@
 from . import challenges as challenges
 from .commands.apply import apply as apply
+from .commands.catalogue import list_operations as list_operations
+from .commands.catalogue import list_strategies as list_strategies
 from .commands.ingest import ingest as ingest
 from .commands.predict import predict as predict
 from .commands.score import score_cases as score_cases

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import apply, challenge, ingest, predict, score, sweep
+from . import apply, catalogue, challenge, ingest, predict, score, sweep
 from .output import complain
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(score.score)
+app.command()(catalogue.operations)
+app.command()(catalogue.strategies)
 app.command()(sweep.sweep)
 app.command()(sweep.rerank)
 app.add_typer(challenge.app, name="challenge")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .bits import BitMask, Shape
+from .bits import BitMask, Mask, Shape
 from .filters import Floats, kernel_input
 from .jit import helper, kernel
 from .words import ONE, Indices, Words, is_set
@@ -31,10 +31,10 @@ def draw_rays(mask: BitMask, starts: Indices, step: Indices, lengths: Indices) -
     _draw(mask.words, starts, _triple(step), lengths)
 
 
-def has_stem(mask: BitMask, starts: Indices, axis: int, lengths: Indices, stem: int) -> NDArray[np.bool_]:
-    """Whether each ray along `axis` has a solid one beside it, from which the mask runs on for `stem` voxels."""
-    steps = np.roll(np.eye(3, dtype=np.int64), -axis, axis=0)
-    return _has_stem(mask.words, mask.shape, starts, steps, lengths, stem, np.zeros(len(starts), np.bool_))
+def with_stem(mask: BitMask, starts: Indices, axis: int, lengths: Indices, groups: Indices, stem: int) -> Mask:
+    """For each group of rays along `axis`, whether one has a solid ray beside it that runs on for `stem` voxels."""
+    steps, found = np.roll(np.eye(3, dtype=np.int64), -axis, axis=0), np.zeros(groups.max(initial=-1) + 1, np.bool_)
+    return _with_stem(mask.words, mask.shape, starts, steps, lengths, groups, stem, found)
 
 
 def local_planes(labels: NDArray[np.uint32], points: Indices, radius: int) -> tuple[Floats, Floats]:
@@ -95,12 +95,21 @@ def _set_at(words: Words, shape: Shape, start: Indices, along: Indices, k: int, 
 
 
 @kernel
-def _has_stem(
-    words: Words, shape: Shape, starts: Indices, steps: Indices, lengths: Indices, stem: int, found: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
+def _with_stem(
+    words: Words,
+    shape: Shape,
+    starts: Indices,
+    steps: Indices,
+    lengths: Indices,
+    groups: Indices,
+    stem: int,
+    found: Mask,
+) -> Mask:
     """`steps` holds the rays' direction, then the other two axes. The stem may drift by a voxel a step."""
     along = steps[0]
     for n in range(len(starts)):
+        if found[groups[n]]:
+            continue
         start = starts[n]
         for side in range(4):
             aside, sign = steps[1 + side // 2], 1 - 2 * (side % 2)
@@ -116,7 +125,7 @@ def _has_stem(
                 else:
                     j = 0
             if j:
-                found[n] = True
+                found[groups[n]] = True
                 break
     return found
 

@@ -6,10 +6,12 @@ from numpy.typing import NDArray
 from .bits import BitMask
 from .components import label
 from .filters import Floats, kernel_input
-from .histograms import LEVELS, level_of
+from .histograms import level_of
 from .jit import helper, kernel
 from .morphology import ball, dilate
 from .words import ONE, Indices, Words, is_set
+
+_LEVELS = 32  # with more, each level's voxels lie too far apart for the cache
 
 
 def flooded(mask: BitMask, probabilities: Floats, allowed: BitMask) -> BitMask:
@@ -18,10 +20,15 @@ def flooded(mask: BitMask, probabilities: Floats, allowed: BitMask) -> BitMask:
     waiting = allowed - mask
     shore = waiting & dilate(mask, ball(1))
     queue = np.empty((waiting.count(), 4), np.int32)
-    ends = np.full((2, LEVELS), -1, np.int32)
+    ends = np.full((2, _LEVELS), -1, np.int32)
     grown = mask.copy()
     _flood(components.to_array(), kernel_input(probabilities), shore.points(), waiting.words, queue, ends, grown.words)
     return grown
+
+
+@helper
+def _level(probability: np.float32) -> int:
+    return int(np.int64(level_of(probability)) * _LEVELS // 256)
 
 
 @helper
@@ -63,9 +70,9 @@ def _flood(
     for entry in range(len(shore)):
         z, y, x = shore[entry, 0], shore[entry, 1], shore[entry, 2]
         waiting[z, y, x >> 6] ^= ONE << np.uint64(x & 63)
-        _enqueue(queue, ends, entry, int(level_of(probabilities[z, y, x])), z, y, x)
+        _enqueue(queue, ends, entry, _level(probabilities[z, y, x]), z, y, x)
     entries = len(shore)
-    for level in range(LEVELS - 1, -1, -1):
+    for level in range(_LEVELS - 1, -1, -1):
         entry = ends[0, level]
         while entry >= 0:
             z, y, x = np.int64(queue[entry, 0]), np.int64(queue[entry, 1]), np.int64(queue[entry, 2])
@@ -77,6 +84,6 @@ def _flood(
                     nz, ny, nx = z + dz, y + dy, x + dx
                     if 0 <= nz < depth and 0 <= ny < height and 0 <= nx < width and is_set(waiting, nz, ny, nx):
                         waiting[nz, ny, nx >> 6] ^= ONE << np.uint64(nx & 63)
-                        _enqueue(queue, ends, entries, min(level, level_of(probabilities[nz, ny, nx])), nz, ny, nx)
+                        _enqueue(queue, ends, entries, min(level, _level(probabilities[nz, ny, nx])), nz, ny, nx)
                         entries += 1
             entry = queue[entry, 3]

@@ -5,8 +5,8 @@ import numpy as np
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import Components, label
 from ..kernels.confidence import DIRECTIONS
-from ..kernels.morphology import box, dilate, erode
-from ..kernels.rays import distances_to, draw_rays, has_stem, local_planes, shifted, sums_along
+from ..kernels.morphology import dilate, erode
+from ..kernels.rays import distances_to, draw_rays, local_planes, shifted, sums_along, with_stem
 from ..kernels.words import Indices
 from .shaping import AXES, NEIGHBOURS, closed
 
@@ -24,28 +24,36 @@ def weaker_branches(mask: BitMask, probabilities: Probabilities, axis: int, max_
     The gap between the branches is one wedge, and all of it takes the same side, or both would be left in tatters.
     """
     step = AXES[axis]
-    gaps = closed(mask, box(*step * ((max_gap + 1) // 2))) - mask
-    near = (mask & shifted(gaps, step)).points()
-    widths = distances_to(mask, True, near, step, max_gap + 1)
-    far = near + widths[:, None] * step
-    ends = [(near, -step), (far, step)]
-    lengths = [distances_to(mask, False, starts, outward, _LONGEST_CROSSING) for starts, outward in ends]
-    crossing = np.flatnonzero((widths > 0) & (lengths[0] > 0) & (lengths[1] > 0))
-    near, far, widths, lengths = near[crossing], far[crossing], widths[crossing], [n[crossing] for n in lengths]
-
+    near, far, widths, near_lengths, far_lengths = _crossings(mask, step, max_gap)
     between = BitMask.empty(mask.shape)
-    draw_rays(between, near + step, step, widths - 1)
-    wedges = label(between, 26)
-    wedge = wedges.at(near + step)
-    forks = np.bincount(wedge, has_stem(mask, near, axis, widths + 1, _STEM)) > 0
-    forks &= np.bincount(wedge) >= _SMALLEST_FORK
-    lead = sums_along(probabilities, near, -step, lengths[0]) - sums_along(probabilities, far, step, lengths[1])
+    draw_rays(between, far, -step, widths + 1)
+    wedge = label(between - mask, 26).at(near + step)
+    forks = with_stem(mask, near, axis, widths + 2, wedge, _STEM) & (np.bincount(wedge) >= _SMALLEST_FORK)
+    lead = sums_along(probabilities, near, -step, near_lengths) - sums_along(probabilities, far, step, far_lengths)
     near_is_weaker = np.bincount(wedge, lead) < 0
 
     weaker = BitMask.empty(mask.shape)
-    draw_rays(weaker, near, -step, lengths[0] * (forks & near_is_weaker)[wedge])
-    draw_rays(weaker, far, step, lengths[1] * (forks & ~near_is_weaker)[wedge])
+    draw_rays(weaker, near, -step, near_lengths * (forks & near_is_weaker)[wedge])
+    draw_rays(weaker, far, step, far_lengths * (forks & ~near_is_weaker)[wedge])
     return weaker
+
+
+def _crossings(mask: BitMask, step: Indices, max_gap: int) -> tuple[Indices, Indices, Indices, Indices, Indices]:
+    """Where a ray crosses a sheet, a gap and a sheet: the voxels beside the gap, its width, and the sheets' widths."""
+    beside = mask - shifted(mask, step)
+    ahead = BitMask.empty(mask.shape)
+    for width in range(1, max_gap + 1):
+        ahead |= shifted(mask, (width + 1) * step)
+    near = (beside & ahead).points()
+    widths = distances_to(mask, True, near, step, max_gap + 1) - 1
+    far = near.copy()
+    far[:, step.argmax()] += widths + 1
+    near_lengths = distances_to(mask, False, near, -step, _LONGEST_CROSSING)
+    far_lengths = distances_to(mask, False, far, step, _LONGEST_CROSSING)
+    thin = np.flatnonzero(np.minimum(near_lengths, far_lengths))
+    near = near.take(thin, axis=0)
+    far = far.take(thin, axis=0)
+    return near, far, widths[thin], near_lengths[thin], far_lengths[thin]
 
 
 def bridges(pieces: Components, max_gap: int, max_angle: float) -> BitMask:

@@ -32,7 +32,7 @@ def threshold(
 @operation(reach="window", check=low_above_high)
 def calibrated_threshold(
     probabilities: Probabilities,
-    share: Annotated[float, Range(0, 1, search=(0.04, 0.16), step=0.005)] = 0.08,
+    share: Annotated[float, Range(0, 1, search=(0.04, 0.18), step=0.005)] = 0.1,
     low: Annotated[float, Range(0, 1)] = 0.05,
     high: Annotated[float, Range(0, 1)] = 0.95,
 ) -> BitMask:
@@ -52,14 +52,15 @@ def topology_threshold(
 ) -> BitMask:
     """Of `cuts` levels from `low` to `high`, take the one with the fewest tunnels and cavities for each sheet.
 
-    Sheets are the components of at least `min_size` voxels. A tie goes to the level nearest the middle.
+    Sheets are the 6-connected components of at least `min_size` voxels. A tie goes to the level nearest the middle.
     """
 
     def faults_per_sheet(level: float) -> float:
-        components = label(BitMask.above(probabilities, level), 26)
+        components = label(BitMask.above(probabilities, level), 6)
         sheets = components.sizes >= min_size
+        count = int(sheets.sum())
         # Fusing sheets or losing them also loses tunnels, so a plain count would reward both.
-        return (1 + faults(components.select(sheets))) / int(sheets.sum()) if sheets.any() else np.inf
+        return (1 + faults(components.select(sheets), count)) / count if count else np.inf
 
     levels = sorted(np.linspace(low, high, cuts).round(6).tolist(), key=lambda level: abs(2 * level - low - high))
     return BitMask.above(probabilities, min(levels, key=faults_per_sheet))

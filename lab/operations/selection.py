@@ -7,8 +7,8 @@ import numpy as np
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..kernels.components import faces_touched, label
 from ..kernels.filters import gaussian, gaussian_radius
-from ..kernels.watershed import flooded
 from ..kernels.morphology import ball, dilate
+from ..kernels.watershed import flooded
 from .parameters import Range
 from .parts import Parts, Selection
 from .probability import low_above_high

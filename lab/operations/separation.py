@@ -33,7 +33,7 @@ def merge_prevention(
 def anti_bifurcation(
     mask: BitMask,
     probabilities: Probabilities,
-    max_gap: Annotated[int, Range(1, 16, search=(2, 5))] = 3,
+    max_gap: Annotated[int, Range(1, 16, search=(2, 6))] = 3,
     max_branch: Annotated[int, Range(0, 10**9, search=(1000, 10_000), step=1000)] = 5000,
 ) -> BitMask:
     """At a Y-junction, remove the branch with less probability until it is `max_gap` from the other.
@@ -53,9 +53,9 @@ def anti_bifurcation(
 @operation(reach="window")
 def graph_merging(
     mask: BitMask,
-    max_gap: Annotated[int, Range(1, 32, search=(2, 8))] = 5,
+    max_gap: Annotated[int, Range(1, 32, search=(2, 10))] = 6,
     max_angle: Annotated[float, Range(0, 90, search=(15, 45), step=5)] = 30.0,
-    min_size: SheetSize = 200,
+    min_size: SheetSize = 100,
 ) -> BitMask:
     """Bridge gaps of up to `max_gap` between pieces that continue each other within `max_angle` degrees.
 

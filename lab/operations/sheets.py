@@ -8,7 +8,7 @@ import numpy as np
 from ..kernels.bits import BitMask
 from ..kernels.components import label
 from ..kernels.morphology import dilate
-from ..kernels.topology import Topology
+from ..kernels.topology import Topology, euler_characteristic
 from .parameters import Range
 from .shaping import NEIGHBOURS
 
@@ -34,7 +34,8 @@ def grow_each_sheet(mask: BitMask, min_size: int, grow: Callable[[BitMask], BitM
     return result
 
 
-def faults(mask: BitMask) -> int:
-    """Tunnels and cavities together: a true sheet has neither."""
-    _, tunnels, cavities = Topology(mask).betti
-    return tunnels + cavities
+def faults(mask: BitMask, pieces: int | None = None) -> int:
+    """Tunnels and cavities together: a true sheet has neither. `pieces` saves counting the 6-connected components."""
+    topology = Topology(mask)
+    pieces = topology.components.count if pieces is None else pieces
+    return pieces + 2 * int(topology.is_cavity.sum()) - euler_characteristic(mask)

@@ -1,0 +1,84 @@
+"""`sheetlab operations` and `sheetlab strategies`."""
+
+from itertools import groupby
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from .options import Json
+from .output import print_json, say
+
+if TYPE_CHECKING:
+    from ..operations.parameters import Parameter
+    from ..operations.registry import Operation
+
+
+def operations(
+    module: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Run this Python module, and list its operations too.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List the operations, with their parameters."""
+    from ..commands.catalogue import list_operations
+
+    listed = list_operations(module or ())
+    if json:
+        print_json([_operation_data(operation) for operation in listed])
+        return
+    for family, members in groupby(listed, lambda operation: operation.family):
+        say(f"{family.upper()}\n")
+        for operation in members:
+            _say_entry(f"{operation.name} ({operation.takes} -> {operation.gives})", operation.summary)
+            for parameter in operation.parameters.values():
+                say(f"    {describe(parameter)}")
+            say()
+
+
+def strategies(json: Json = False) -> None:
+    """List the named strategies, with their steps."""
+    from ..commands.catalogue import list_strategies
+
+    listed = list_strategies()
+    if json:
+        print_json([{**strategy.to_data(), "family": strategy.family} for strategy in listed])
+        return
+    for family, members in groupby(listed, lambda strategy: strategy.family):
+        say(f"{family.upper()}\n")
+        for strategy in members:
+            _say_entry(strategy.name, strategy.description)
+            for step in strategy.steps:
+                say(f"    {step}")
+            say()
+
+
+def describe(parameter: "Parameter") -> str:
+    """For example `level = 0.5 (0 to 1; searched 0.2 to 0.8)`."""
+    search = parameter.range and parameter.range.search
+    searched = f"; searched {search[0]:,g} to {search[1]:,g}" if search else ""
+    default = str(parameter.default).lower() if parameter.type is bool else parameter.default
+    return f"{parameter.name} = {default} ({parameter.valid}{searched})"
+
+
+def _say_entry(title: str, text: str) -> None:
+    say(title)
+    if text:
+        say(fill(text, 100, initial_indent="  ", subsequent_indent="  "))
+
+
+def _operation_data(operation: "Operation") -> dict[str, Any]:
+    parameters = operation.parameters.values()
+    return {
+        "name": operation.name,
+        "family": operation.family,
+        "description": operation.summary,
+        "takes": operation.takes,
+        "gives": operation.gives,
+        "reach": operation.reach_for({parameter.name: parameter.default for parameter in parameters}),
+        "parameters": [
+            {"name": parameter.name, "type": parameter.type.__name__, "default": parameter.default}
+            | (vars(parameter.range) if parameter.range else {"choices": parameter.choices})
+            for parameter in parameters
+        ],
+    }

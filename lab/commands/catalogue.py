@@ -1,0 +1,21 @@
+"""`sheetlab operations` and `sheetlab strategies`: what there is to choose from."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..catalogue import named_strategies
+from ..files import PathLike
+from ..operations.registry import Operation, all_operations
+from ..strategy import Strategy, load_modules
+
+
+def list_operations(modules: PathLike | Iterable[PathLike] = ()) -> list[Operation]:
+    """Every operation by family, with those of the users' `modules` last. Loading a module runs its code."""
+    load_modules(map(os.fspath, [modules] if isinstance(modules, str | os.PathLike) else modules), Path())
+    return list(all_operations().values())
+
+
+def list_strategies() -> list[Strategy]:
+    """Every named strategy, by family."""
+    return list(named_strategies().values())
