@@ -13,8 +13,6 @@ THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MIDDLE = THRESHOLDS.index(0.5)
 HISTOGRAM_BINS = 20
 """Equal bins from 0 to 1, for the histogram and for calibration."""
-NOTICED, SURE = 0.15, 0.7
-"""A voxel is background up to the first, confident surface above the second, and ambiguous between them."""
 
 
 @dataclass(frozen=True)
