@@ -18,6 +18,13 @@ def apply(
     ] = None,
     cases: Cases = None,
     encoding: Encoding = None,
+    block: Annotated[
+        int | None, Option(metavar="N", help="Work through a zarr volume in blocks of this side, whatever its size.")
+    ] = None,
+    region: Annotated[
+        str | None, Option(metavar="Z0:Z1,Y0:Y1,X0:X1", help="Only this part of a zarr volume, in the level's voxels.")
+    ] = None,
+    level: Annotated[int | None, Option(metavar="N", help="The level of an OME-Zarr pyramid; 0 by default.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -25,7 +32,17 @@ def apply(
     from ..commands.apply import apply
 
     result = apply(
-        predictions, strategy, out, format=format, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler
+        predictions,
+        strategy,
+        out,
+        format=format,
+        cases=cases,
+        encoding=encoding,
+        block=block,
+        region=region,
+        level=level,
+        workers=workers,
+        scheduler=scheduler,
     )
     if len(result.sources) > 1:
         note(f"Sources: {', '.join(result.sources)}. A strategy without a fusion takes their mean.")

@@ -1,6 +1,7 @@
 """`sheetlab apply`: running a strategy or a plan on unlabelled cases, and writing the masks."""
 
 import math
+import os
 import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, known_name
-from ..files import PathLike, replacing
+from ..files import PathLike, replacing, write_text
 from ..loading import load_strategy
+from ..scroll.choice import stores_for_blocks
 from ..strategy import Strategy
 from ..volumes.cache import read_stamp, refuse_foreign
 from ..volumes.cases import Case, check_fusion, find_cases
@@ -56,6 +58,9 @@ def apply(
     format: str | None = None,
     cases: PathLike | Iterable[str] | None = None,
     encoding: str | None = None,
+    block: int | None = None,
+    region: str | Sequence[Any] | None = None,
+    level: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Applied:
@@ -63,13 +68,21 @@ def apply(
 
     `strategy` is a name, a strategy or plan file, or what `load_strategy` gave. Nothing is written unless every case
     succeeds, so a submission never lacks one.
+
+    One zarr volume goes block by block if it is too large for memory, or if `block` (a side), `level` (of a pyramid)
+    or `region` (`"Z0:Z1,Y0:Y1,X0:X1"`, three slices or three pairs) is given. The same call resumes it.
     """
     out = Path(out)
     recipe = load_strategy(strategy)
-    found = find_cases(predictions, only=cases, encoding=encoding)
-    if isinstance(recipe, Strategy):
-        check_fusion(recipe.fusion, found.sources)
-    names = _file_names(out, [case.id for case in found], format)
+    cases = cases if cases is None or isinstance(cases, str | os.PathLike) else list(cases)  # it is read twice
+    scroll = stores_for_blocks(
+        predictions, cases, recipe, out, asked=any(x is not None for x in (block, region, level))
+    )
+    if not scroll:
+        found = find_cases(predictions, only=cases, encoding=encoding)
+        if isinstance(recipe, Strategy):
+            check_fusion(recipe.fusion, found.sources)
+    names = _file_names(out, [scroll[0]] if scroll else [case.id for case in found], format)
     is_folder = out.suffix.lower() not in (".zip", *_ONE_VOLUME)
     folder = out if is_folder else out.parent
     record = out / RECORD if is_folder else out.with_name(f"{out.name}.{RECORD}")
@@ -85,6 +98,25 @@ def apply(
         refuse_inputs(folder, [out.name], [predictions])
         _refuse_foreign_file(out)
     _refuse_foreign_record(record, text, strategy)
+
+    if scroll:
+        from ..scroll.job import apply_in_blocks
+
+        assert isinstance(recipe, Strategy)
+        name, stores = scroll
+        share = apply_in_blocks(
+            stores,
+            recipe,
+            out,
+            block=block,
+            region=region,
+            level=level or 0,
+            encoding=encoding,
+            workers=workers,
+            scheduler=scheduler,
+        )
+        write_text(record, text)
+        return Applied(out, record, {name: AppliedCase(recipe.name, share, 0)}, tuple(stores))
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:

@@ -1,0 +1,1 @@
+"""Running a strategy on a zarr volume of any size, block by block."""

@@ -1,0 +1,75 @@
+"""What a worker does with one block in one pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..kernels.bits import BitMask, Box, Probabilities
+from ..operations.parts import Selection
+from ..strategy import State
+from .components import SelectedFiles, cropped, label_block, selection_state
+from .grid import Index, grown, relative, shape_of, whole
+from .layers import Cell, MaskFiles, state_of, uniform
+from .output import OutputFiles
+from .passes import Pass
+from .scratch import Scratch
+from .source import Source
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a pass's blocks have in common."""
+
+    part: Pass
+    source: Source
+    halo: int
+    before: MaskFiles | SelectedFiles | None
+    """The mask so far."""
+    after: MaskFiles | OutputFiles | Scratch
+    """A selection's parts go to a `Scratch`."""
+
+    def extent(self, box: Box) -> Box:
+        return grown(box, self.halo, self.source.shape)
+
+    def run(self, index: Index, box: Box, cells: list[Cell]) -> int:
+        """Save a block's result, given the cells of the mask so far in its extent. Returns what the parent records."""
+        extent = self.extent(box)
+        result = self._steps(self._probabilities(extent), self.before.read(cells, extent) if self.before else None)
+        if isinstance(result, Selection):
+            assert isinstance(self.after, Scratch)
+            return label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
+        mask = result if box == extent else result.crop(relative(box, extent))
+        if isinstance(self.after, OutputFiles):
+            return self.after.save(box, mask)
+        assert isinstance(self.after, MaskFiles)
+        return self.after.save(index, mask)
+
+    def probe(self, side: int, state: int) -> int:
+        """The state of the result where no chunk is present and the mask so far is all in one state.
+
+        A small volume like that stands for every such block, as it has faces, edges, corners and an inside too.
+        """
+        box = whole([min(side, length) for length in self.source.shape])
+        mask = uniform(state, shape_of(box)) if self.before else None
+        result = self._steps(self._probabilities(box, absent=True), mask)
+        return selection_state(result) if isinstance(result, Selection) else state_of(result)
+
+    def _probabilities(self, extent: Box, *, absent: bool = False) -> Probabilities:
+        if not self.part.reads_probabilities:
+            return np.broadcast_to(np.float32(0), shape_of(extent))  # only its shape is looked at
+        wider = extent if absent else grown(extent, self.part.filter_halo, self.source.shape)
+        state = State(self.source.read(wider, absent=absent))
+        for step in self.part.filters:
+            state = step.run(state)
+        return np.ascontiguousarray(state.probabilities[relative(extent, wider)])
+
+    def _steps(self, probabilities: Probabilities, mask: BitMask | None) -> BitMask | Selection:
+        state, steps = State(probabilities, mask), self.part.steps
+        selects = self.part.kind == "selection"
+        for step in steps[: len(steps) - selects]:
+            state = step.run(state)
+        result = (
+            steps[-1].operation.call(state.probabilities, state.mask, steps[-1].parameters) if selects else state.mask
+        )
+        assert isinstance(result, BitMask | Selection)
+        return result

@@ -1,0 +1,99 @@
+"""Cutting a volume into cells, and the arithmetic of boxes."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+
+from ..errors import InputError
+from ..kernels.bits import Box, Mask, Shape
+from ..volumes.stored import shape_text
+
+MAX_CELLS = 2**25
+
+Index = tuple[int, int, int]
+
+
+def box_between(start: Iterable[int], stop: Iterable[int]) -> Box:
+    z, y, x = (slice(int(low), int(high)) for low, high in zip(start, stop, strict=True))
+    return z, y, x
+
+
+def corner_of(box: Box) -> Index:
+    return box[0].start, box[1].start, box[2].start
+
+
+def shape_of(box: Box) -> Shape:
+    z, y, x = (axis.stop - axis.start for axis in box)
+    return z, y, x
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return box_between((0, 0, 0), shape)
+
+
+def moved(box: Box, step: Sequence[int]) -> Box:
+    z, y, x = (slice(axis.start + by, axis.stop + by) for axis, by in zip(box, step, strict=True))
+    return z, y, x
+
+
+def relative(box: Box, frame: Box) -> Box:
+    """`box` as an index into an array that holds `frame`."""
+    return moved(box, [-start for start in corner_of(frame)])
+
+
+def grown(box: Box, margin: int, within: Shape) -> Box:
+    z, y, x = (slice(max(a.start - margin, 0), min(a.stop + margin, n)) for a, n in zip(box, within, strict=True))
+    return z, y, x
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells that tile a box. `edges` holds, for each axis, where each cell starts and where the last one ends."""
+
+    edges: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def regular(cls, shape: Sequence[int], sides: Sequence[int], what: str) -> "Grid":
+        if math.prod(-(-length // side) for length, side in zip(shape, sides, strict=True)) > MAX_CELLS:
+            raise InputError(
+                f"{what}s of {shape_text(tuple(sides))} would number more than the limit of {MAX_CELLS:,}; "
+                f"use larger {what}s"
+            )
+        return cls(tuple((*range(0, length, side), length) for length, side in zip(shape, sides, strict=True)))
+
+    @property
+    def counts(self) -> Shape:
+        z, y, x = (len(edges) - 1 for edges in self.edges)
+        return z, y, x
+
+    def box(self, index: Sequence[int]) -> Box:
+        z, y, x = (slice(edges[i], edges[i + 1]) for edges, i in zip(self.edges, index, strict=True))
+        return z, y, x
+
+    def cells_in(self, box: Box) -> Iterator[Index]:
+        z, y, x = (range(*self._span(axis, part.start, part.stop)) for axis, part in enumerate(box))
+        return product(z, y, x)
+
+    def shifted(self, step: Sequence[int]) -> "Grid":
+        return Grid(tuple(tuple(edge + by for edge in edges) for edges, by in zip(self.edges, step, strict=True)))
+
+    def reached(self, flags: Mask, by: "Grid", margin: int) -> Mask:
+        """For each cell of the grid `by`, whether a cell flagged in this grid lies within `margin` of it."""
+        for axis, edges in enumerate(by.edges):
+            spans = [self._span(axis, start - margin, stop + margin) for start, stop in pairwise(edges)]
+            flags = np.stack([flags[start:stop].any(axis=0) for start, stop in spans], axis=-1)
+        return flags
+
+    def _span(self, axis: int, start: int, stop: int) -> tuple[int, int]:
+        edges = self.edges[axis]
+        return max(bisect_right(edges, start) - 1, 0), min(bisect_left(edges, stop), len(edges) - 1)
+
+
+def flagged(flags: Mask) -> Iterator[Index]:
+    """The flagged cells in raster order, listed a layer at a time."""
+    for z, layer in enumerate(flags):
+        yield from ((z, y, x) for y, x in np.argwhere(layer).tolist())

@@ -1,0 +1,113 @@
+"""The input: a region of one level of one store, or of several to be fused, read as probabilities."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from operator import index
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..kernels.bits import Box, Probabilities, Shape
+from ..volumes.encoding import decide_encoding, decode
+from ..volumes.fusion import Fusion
+from ..volumes.read import open_store, reading
+from ..volumes.stored import shape_text
+from ..volumes.stores import Store
+from .chunks import Chunks
+from .crew import Crew
+from .grid import Grid, box_between, corner_of, flagged, moved, shape_of
+
+Region = str | Sequence[slice] | Sequence[Sequence[int]]
+"""`"Z0:Z1,Y0:Y1,X0:X1"`, three slices, or three (start, stop) pairs."""
+
+_SPAN = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*", re.ASCII)
+_LONG_SURVEY = 256  # blocks
+
+
+@dataclass(frozen=True)
+class Source:
+    """It holds no voxels and nothing that grows with the volume, so it is cheap to send with every block."""
+
+    paths: Mapping[str, Path]
+    encodings: Mapping[str, str]
+    level: int
+    region: Box
+    fusion: Fusion
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.region)
+
+    def read(self, box: Box, *, absent: bool = False) -> Probabilities:
+        """A box of the region or, with `absent`, what it would hold if none of its chunks were there."""
+        volumes = {}
+        for name, path in self.paths.items():
+            store = open_store(path, self.level)
+            with reading(path):
+                values = _filled(store, shape_of(box)) if absent else store.read(moved(box, corner_of(self.region)))
+                volumes[name] = decode(values, self.encodings[name])
+        return self.fusion(volumes)
+
+
+def region_box(region: Region | None, shape: Shape) -> Box:
+    """A user's region, checked against the volume."""
+    spans: list[Any] = [slice(None)] * 3 if region is None else list(region)
+    if isinstance(region, str):
+        matches = [_SPAN.fullmatch(part) for part in region.split(",")]
+        spans = [match and [int(end) if end else None for end in match.groups()] for match in matches]
+    spans = [(span.start, span.stop) if isinstance(span, slice) and span.step in (None, 1) else span for span in spans]
+    try:
+        starts = [index(start or 0) for start, _ in spans]
+        stops = [length if stop is None else index(stop) for (_, stop), length in zip(spans, shape, strict=True)]
+    except (TypeError, ValueError):
+        raise InputError(f"write the region as Z0:Z1,Y0:Y1,X0:X1 in voxels, not {region!r}") from None
+    if not all(0 <= start < stop <= length for start, stop, length in zip(starts, stops, shape, strict=True)):
+        raise InputError(f"the region {region!r} is empty or not inside this level's {shape_text(shape)} voxels")
+    return box_between(starts, stops)
+
+
+def find_encoding(path: Path, level: int, chunks: Chunks, asked: str | None, crew: Crew) -> str:
+    """Decided for the whole level whatever the region, from as few blocks as settle it."""
+    store = open_store(path, level)
+    if "encoding" in store.stamp:
+        return str(store.stamp["encoding"])
+    grid = Grid.regular(store.shape, [384] * 3, "block")
+    calls = (
+        partial(_extremes, path, level, grid.box(i)) for i in flagged(chunks.grid.reached(chunks.present, grid, 0))
+    )
+
+    def samples() -> Iterator[NDArray[Any]]:
+        yield _filled(store, (1, 1, 1)) if not chunks.present.all() else np.zeros(1, store.array.dtype)
+        done = 0
+        # In batches that double, so that the usual early answer leaves little work wasted and none running.
+        while batch := list(islice(calls, min(done + 1, 64 * crew.size))):
+            yield from [extremes for _, extremes in crew.run(enumerate(batch), len(batch))]
+            if done < _LONG_SURVEY <= done + len(batch):
+                print(
+                    "Reading all the input to be sure that it is a mask; --encoding nonzero skips this.",
+                    file=sys.stderr,
+                )
+            done += len(batch)
+
+    try:
+        return decide_encoding(samples(), asked)
+    except InputError as error:  # a worker's names the file already
+        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+
+
+def _extremes(path: Path, level: int, box: Box) -> NDArray[Any]:
+    store = open_store(path, level)
+    with reading(path):
+        values = store.read(box)
+    return np.array([values.min(), values.max()], values.dtype)
+
+
+def _filled(store: Store, shape: Shape) -> NDArray[Any]:
+    return np.full(shape, store.array.fill_value or 0, store.array.dtype)
