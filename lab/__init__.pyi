@@ -1,4 +1,5 @@
 from . import challenges as challenges
+from .commands.analyze import analyze as analyze
 from .commands.apply import apply as apply
 from .commands.catalogue import list_operations as list_operations
 from .commands.catalogue import list_strategies as list_strategies

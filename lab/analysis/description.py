@@ -152,7 +152,7 @@ class Advice:
     reason: str
     """A sentence or two, with the figures that decided it."""
     command: str | None
-    """The `sheetlab sweep` command that does it."""
+    """The `sheetlab sweep` command that does it, with the config that `analyze` wrote beside the page."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import apply, catalogue, challenge, ingest, predict, score, sweep
+from . import analyze, apply, catalogue, challenge, ingest, predict, score, sweep
 from .output import complain
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(catalogue.strategies)
 app.command()(sweep.sweep)
 app.command()(sweep.rerank)
 app.add_typer(challenge.app, name="challenge")
+app.command()(analyze.analyze)
 app.command()(apply.apply)
 app.command()(ingest.ingest)
 app.command()(predict.predict)

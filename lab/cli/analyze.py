@@ -1,0 +1,54 @@
+"""`sheetlab analyze`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from .options import Cases, Encoding, Predictions, Scheduler, Workers
+from .output import note, print_table, say
+
+_OUTLIERS_SHOWN = 10
+
+
+def analyze(
+    predictions: Predictions,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the page and the CSV files.")],
+    labels: Annotated[
+        Path | None, Option("--labels", metavar="LABELS", help="Add calibration, and scores against the threshold.")
+    ] = None,
+    cases: Cases = None,
+    encoding: Encoding = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Describe predictions, flag outlying cases, and name the family of strategies to sweep."""
+    from statistics import median
+
+    from ..analysis.description import MEASURES, MIDDLE, THRESHOLDS
+    from ..commands.analyze import CASES_TABLE, PAGE, THRESHOLDS_TABLE, analyze
+
+    analysis = analyze(
+        predictions, labels, out=out, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler
+    )
+    for text in analysis.notes:
+        note(text)
+    rows = []
+    for name, measure in MEASURES.items():
+        values = [case.measures[name] for case in analysis.cases]
+        rows.append([measure.title, *(format(pick(values), measure.format) for pick in (min, median, max))])
+    count = len(analysis.cases)
+    print_table([f"{count} case{'s' * (count != 1)}", "lowest", "median", "highest"], rows)
+    say()
+    if analysis.mean_scores:
+        means = [score.score for score in analysis.mean_scores]
+        best = means.index(max(means))
+        better = f"{means[best]:.4f} at {THRESHOLDS[best]}" if means[best] > means[MIDDLE] else "no other cut beats it"
+        say(f"The mean score is {means[MIDDLE]:.4f} at 0.5, and {better}.")
+    for outlier in analysis.outliers[:_OUTLIERS_SHOWN]:
+        say(f"Look at {outlier.case}. {' '.join(outlier.reasons)}")
+    if len(analysis.outliers) > _OUTLIERS_SHOWN:
+        say(f"The page lists {len(analysis.outliers) - _OUTLIERS_SHOWN} more cases to look at.")
+    advice = analysis.advice
+    say(f"Sweep the {advice.family} family. {advice.reason}\n  {advice.command}" if advice.family else advice.reason)
+    say(f"Wrote {out / PAGE}, with {CASES_TABLE} and {THRESHOLDS_TABLE} beside it.")
