@@ -21,7 +21,8 @@ def family_to_sweep(cases: Sequence[CaseAnalysis]) -> tuple[str | None, str]:
         return None, "No prediction holds any sheet, so no post-processing can help: check the model and the files."
     family, reason = _fault_of_the_cut(usable) or _fault_of_the_sheets(usable)
     if family != "repair" and (tunnels := median(case.measures["tunnels"] for case in usable)) >= 1:
-        reason += f" Sweep the repair family beside it: a typical case's {_count(tunnels, 'tunnel', 'tunnels')} may cost more."
+        typical = _count(tunnels, "tunnel", "tunnels")
+        reason += f" Sweep the repair family beside it: a typical case's {typical} may cost more."
     if all(case.kind == "binary" for case in usable):
         reason += " These are masks already; the model's probabilities would give every strategy more to work with."
     return family, reason
