@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, apply, catalogue, challenge, ingest, predict, score, sweep
+from . import analyze, apply, catalogue, challenge, ingest, predict, report, score, sweep
 from .output import complain
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(catalogue.operations)
 app.command()(catalogue.strategies)
 app.command()(sweep.sweep)
 app.command()(sweep.rerank)
+app.command()(report.report)
 app.add_typer(challenge.app, name="challenge")
 app.command()(analyze.analyze)
 app.command()(apply.apply)

@@ -12,6 +12,7 @@ from ..search.reranking import Reranking, rerank_run
 from ..search.run import Run
 from ..search.session import sweeping
 from ..search.setup import set_up
+from .report import report_reranking, report_sweep
 
 
 def sweep(
@@ -32,13 +33,15 @@ def sweep(
     """
     setup = set_up(load_config(config, {"predictions": predictions, "labels": labels, "cases": cases, **options}))
     with sweeping(setup, Path(out), workers, scheduler) as run:
+        report_sweep(run, workers, scheduler)
         return run
 
 
 def rerank(run: PathLike | Run, *, out: PathLike | None = None, **settings: Any) -> Reranking:
     """Rank a run's trials under other `combine_weights`, `topo_weights`, `voi_alpha` or `voi_transform`.
 
-    Nothing is scored again and the run is left as it is. `out` is a strategy file to write the new best to.
+    Nothing is scored again and the run is left as it is. `out` is a strategy file to write the new best to,
+    with a page of the same name beside it.
     """
     run = run if isinstance(run, Run) else Run.open(run)
     if out is not None and (
@@ -48,4 +51,5 @@ def rerank(run: PathLike | Run, *, out: PathLike | None = None, **settings: Any)
     reranking = rerank_run(run, settings)
     if out is not None:
         replace(reranking.best, name=Path(out).stem).save(out)
+        report_reranking(reranking, Path(out))
     return reranking

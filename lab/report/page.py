@@ -20,6 +20,10 @@ def write_page(template: str, path: Path, **content: Any) -> None:
     write_text(path, _environment().get_template(template).render(signature=SIGNATURE, **content))
 
 
+def is_page(path: Path) -> bool:
+    return SIGNATURE.encode() in path.read_bytes()
+
+
 def data_uri(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{b64encode(content).decode()}"
 
