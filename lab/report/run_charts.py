@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..search.records import Trial
 from ..search.run import Run
-from .charts import BLUE, INK, PALE, VERMILION, chart, plain_log_ticks
+from .charts import BLUE, GREY, INK, PALE, VERMILION, chart, plain_log_ticks
 
 _FASTEST = 1e-4
 
@@ -43,6 +43,13 @@ def score_against_time(axes: Axes, ranking: Sequence[Trial]) -> None:
     _dots(axes, seconds[~baseline], scores[~baseline], floor, BLUE, "trial", len(ranking))
     if baseline.any():
         axes.plot(seconds[baseline], scores[baseline], "s", color=VERMILION, markersize=6, label="baseline")
+    for rank in np.flatnonzero(baseline):
+        name = ranking[rank].name  # the chart's font may lack a user's letters, and has no room for a path
+        text = name if name.isascii() and name.isidentifier() and len(name) < 20 else f"#{rank + 1}"
+        side = -1 if seconds[rank] ** 2 > seconds.min() * seconds.max() else 1
+        place = seconds[rank], scores[rank]
+        align = "left" if side > 0 else "right"
+        axes.annotate(text, place, (5 * side, -10), textcoords="offset points", ha=align, color=GREY, fontsize=9)
     axes.plot(seconds[0], scores[0], "o", color=INK, fillstyle="none", markersize=12, label="ranked first")
     axes.plot(seconds[order], front, INK, drawstyle="steps-post", linewidth=1.1, zorder=1.9, label="best in that time")
     axes.set(xlabel="Seconds a case (log scale)", ylabel="Score on the search cases", xscale="log")
@@ -54,7 +61,7 @@ def _frame(axes: Axes, values: np.ndarray, kept: Sequence[float]) -> float:
     """Set the vertical range so that a few very poor trials do not flatten the rest, and give its lowest value."""
     top, lower_quartile = max([values.max(), *kept]), np.quantile(values, 0.25)
     floor = min([max(values.min(), lower_quartile - 2 * max(top - lower_quartile, 0.01)), *kept])
-    margin = max(0.06 * (top - floor), 0.001)
+    margin = max(0.08 * (top - floor), 0.001)
     axes.set_ylim(floor - margin, top + margin)
     return float(floor)
 

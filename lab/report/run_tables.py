@@ -14,15 +14,19 @@ _MOST_COLUMNS = 14
 _LEAST_SCALE = 0.02
 
 
-def listed_ranks(run: Run) -> list[tuple[int, Trial]]:
-    """The top of the ranking, each baseline, and the best trial of each chain."""
+def listed_ranks(run: Run) -> list[tuple[int | None, Candidate, Trial]]:
+    """The top of the ranking, each baseline and the best of each chain: its rank, itself, and the trial it came from.
+
+    A winner that lost steps is no trial, and stands above them without a rank.
+    """
     ranks = list(enumerate(run.ranking, 1))
     chains: dict[str, int] = {}
     for rank, trial in ranks:
         if not trial.baseline:
             chains.setdefault(trial.chain, rank)
     firsts = list(chains.values())[:_MOST_CHAINS]
-    return [(rank, trial) for rank, trial in ranks if rank <= _TOP or trial.baseline or rank in firsts]
+    listed = [(rank, trial, trial) for rank, trial in ranks if rank <= _TOP or trial.baseline or rank in firsts]
+    return [(None, run.winner, run.winner.trial), *listed] if run.finished and run.winner.dropped else [*listed]
 
 
 @dataclass(frozen=True)
