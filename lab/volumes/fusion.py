@@ -1,6 +1,7 @@
 """Fusing several models' probabilities into one volume."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 WAYS = ("mean", "logit", "geometric", "max", "min")
 """A weighted mean of the probabilities, of their logits or of their logarithms; their largest; their smallest."""
 
-_CERTAINTY = 1e-6  # 0 and 1 have no finite logit, so they count as this far from certain
-_SLAB = 1 << 16  # voxels fused at a time, so that the temporaries stay in the CPU's cache
+_CERTAINTY = 2.0**-20  # 0 and 1 have no finite logit, so they count as this far from certain
+_SLAB = 1 << 15  # voxels fused at a time, so that the temporaries stay in the CPU's cache
 
 
 class Fusion(Schema):
@@ -85,21 +86,16 @@ def _checked_weights(weights: object) -> tuple[tuple[str, float], ...]:
 
 
 def _fuse(how: str, slabs: Sequence["Probabilities"], shares: Sequence[float]) -> Any:
+    lowest, highest = reduce(np.minimum, slabs), reduce(np.maximum, slabs)
     if how in ("max", "min"):
-        return (np.maximum if how == "max" else np.minimum).reduce(slabs)
-    # Sums are float64, so that models which agree on a value fuse to that very float32, and stay on its side of a cut.
-    total = np.zeros(len(slabs[0]))
-    for slab, share in zip(slabs, shares, strict=True):
-        values = slab.astype(np.float64)
+        return highest if how == "max" else lowest
+    total = np.zeros_like(lowest)
+    for values, share in zip(slabs, shares, strict=True):
         if how != "mean":
-            np.clip(values, _CERTAINTY, 1 - _CERTAINTY if how == "logit" else 1, out=values)
-            if how == "logit":
-                values /= 1 - values
-            np.log(values, out=values)
-        values *= share
-        total += values
-    if how == "mean":
-        return total
-    fused = 1 / (1 + np.exp(-total)) if how == "logit" else np.exp(total)
-    # What every model is certain of stays certain.
-    return np.where(np.minimum(fused, 1 - fused) < 1.01 * _CERTAINTY, np.rint(fused), fused)
+            values = np.clip(values, _CERTAINTY, 1 - _CERTAINTY)
+            values = np.log(values / (1 - values) if how == "logit" else values)
+        total += values * share
+    if how != "mean":
+        total = 1 / (1 + np.exp(-total)) if how == "logit" else np.exp(total)
+    # Every mean lies between these. Held there, rounding cannot move a value that the models agree on across a cut.
+    return np.minimum(np.maximum(total, lowest), highest)

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
-from shapes import seeds
 
+from shapes import seeds
 from sheetlab.errors import InputError
 from sheetlab.volumes.activation import activate
 from sheetlab.volumes.encoding import as_probabilities, decide_encoding, decode
@@ -138,6 +138,10 @@ def test_models_that_agree_fuse_to_their_own_value(how):
     volume = as_probabilities(row(range(256), "uint8"))
     fused = Fusion.of(how, {"a": 0.3, "b": 1, "c": 7})(dict.fromkeys("abc", volume))
     assert np.array_equal(fused, volume)
+
+
+def test_opposite_certainties_cancel_in_logits():
+    assert Fusion.of("logit", {"a": 1, "b": 1})({"a": row([0], "f4"), "b": row([1], "f4")}) == 0.5
 
 
 def test_a_fusion_survives_yaml_and_refuses_bad_weights():
