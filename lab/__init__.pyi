@@ -5,6 +5,7 @@ from .commands.catalogue import list_operations as list_operations
 from .commands.catalogue import list_strategies as list_strategies
 from .commands.ingest import ingest as ingest
 from .commands.predict import predict as predict
+from .commands.recommend import recommend as recommend
 from .commands.report import build_report as build_report
 from .commands.score import score_cases as score_cases
 from .commands.sweep import rerank as rerank

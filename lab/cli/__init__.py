@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, apply, catalogue, challenge, ingest, predict, report, score, sweep
+from . import analyze, apply, catalogue, challenge, ingest, predict, recommend, report, score, sweep
 from .output import complain
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app.command()(sweep.rerank)
 app.command()(report.report)
 app.add_typer(challenge.app, name="challenge")
 app.command()(analyze.analyze)
+app.command()(recommend.recommend)
 app.command()(apply.apply)
 app.command()(ingest.ingest)
 app.command()(predict.predict)

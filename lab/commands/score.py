@@ -8,8 +8,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ..analysis.plan import Plan
 from ..errors import InputError, SheetlabError
 from ..evaluate import Evaluation, Evaluator
+from ..features import checksum
 from ..files import PathLike, refuse_overwriting
 from ..loading import load_strategy
 from ..metrics.composite import Score, feature_f1, mean_score
@@ -97,6 +99,8 @@ class _CaseResult:
     evaluations: dict[str, Evaluation]
     steps: dict[str, list[Evaluation]]
     notes: list[str]
+    checksum: int
+    """Of the prediction, if a plan is among the strategies."""
 
 
 def score_cases(
@@ -144,6 +148,8 @@ def score_cases(
         }
         raise
     notes = [note for result in results.values() for note in result.notes]
+    checksums = {case: result.checksum for case, result in results.items()}
+    notes += [note for plan in recipes.values() if isinstance(plan, Plan) for note in plan.caveats(checksums)]
     if found.unused_labels:
         notes.append(f"Labels without a prediction, skipped: {found.unused_labels}.")
     if verify:
@@ -173,7 +179,8 @@ def _score_case(
 ) -> _CaseResult:
     evaluator = Evaluator(case, settings)
     label = evaluator.scorer.label
-    result = _CaseResult({}, {}, [])
+    planned = any(isinstance(recipe, Plan) for recipe in recipes.values())
+    result = _CaseResult({}, {}, [], checksum(evaluator.bench.probabilities()) if planned else 0)
     chosen = {}
     for name, recipe in recipes.items():
         strategy = chosen[name] = recipe.choose(evaluator.bench)
