@@ -34,7 +34,7 @@ class Assessor:
     objective: str
 
     def assess(self, strategy: Strategy, max_seconds: float | None, describe: bool) -> tuple[Result, Features | None]:
-        """A strategy that raises fails its trial. Trouble with the case or the machine travels on, and fails the case."""
+        """A strategy that raises fails its trial. Trouble with the case or the machine fails the case."""
         evaluator, scores = _loaded(self.case, self.settings)
         probabilities = evaluator.bench.probabilities(strategy.fusion)
         started = clock()

@@ -134,11 +134,7 @@ class ChainReader:
 def _title(nodes: Sequence[Node]) -> str:
     if not nodes:
         return "nothing"
-    return nodes[0].operation.name if isinstance(nodes[0], OpenStep) else "_or_".join(map(_title, _filled(nodes[0])))
-
-
-def _filled(branch: Branch) -> list[tuple[Node, ...]]:
-    return [option for option in branch.options.values() if option]
+    return nodes[0].operation.name if isinstance(nodes[0], OpenStep) else nodes[0].knob.name.rpartition(".")[2]
 
 
 def _starting_at(fusion: OpenFusion, own: Fusion) -> OpenFusion:

@@ -90,7 +90,7 @@ class Conclusion:
         return [rows[row] for row in complementary(objectives, values, chains, self._setup.config.shortlist)]
 
     def _simplify(self, strategy: Strategy, *, keep_ties: bool) -> tuple[Strategy, list[str]]:
-        """Drop steps one at a time while that costs nothing. A baseline, tuned on other data too, loses only harmful ones."""
+        """Drop steps one at a time while that costs nothing. A baseline, proven elsewhere, loses only harmful ones."""
         dropped: list[str] = []
         reached = self._objective(self._ledger.key_of(strategy)) or 0
         while True:

@@ -23,7 +23,7 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
 class Dashboard:
-    """Written on a thread of its own: Optuna's storage takes longer over a trial than the workers do over small cases."""
+    """Written on a thread of its own: storing a trial takes Optuna longer than scoring it on small cases."""
 
     def __init__(self, folder: Path, setup: Setup) -> None:
         self._path = folder / "study.db"

@@ -45,7 +45,7 @@ class Gain:
 
 
 def bootstrap_interval(differences: Sequence[float]) -> tuple[float, float]:
-    """A 95% interval for the mean. Plain percentiles are too narrow for few cases, so they widen as Student's t does."""
+    """A 95% interval for the mean. Plain percentiles are too narrow for few cases, so they widen as t does."""
     from scipy.special import ndtr, stdtrit
 
     values, count = np.asarray(differences), len(differences)
@@ -63,6 +63,6 @@ def explain(gain: Gain) -> str:
         "better": f"The gain holds up: {gain} on {cases}.",
         "worse": f"The winner did not hold up: {gain} on {cases}. Use {gain.baseline} instead.",
         "within noise": f"The gain is within noise: {gain} on {cases}. {gain.baseline} may be just as good.",
-        "too few cases": f"Too few cases to tell a gain from noise: {gain} on {cases}; it takes at least {ENOUGH_CASES}.",
+        "too few cases": f"Too few cases to tell a gain from noise: {gain} on {cases}; it takes {ENOUGH_CASES}.",
         "same strategy": f"Nothing that was tried beat the baseline {gain.baseline} on the search cases.",
     }[gain.verdict]

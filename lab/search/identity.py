@@ -49,7 +49,7 @@ def changes(
     found = []
     for kind, now in new.items():
         before = old.get(kind, {})
-        for name in before | now:
+        for name in {**before, **now}:
             if name not in before or name not in now:
                 found.append(f"{kind} {name} is {'new' if name in now else 'gone'}")
             elif before[name] != now[name] and (kind != _DATA or name in scored):
@@ -92,7 +92,7 @@ def _sources(operation: Operation) -> Iterator[str]:
             except OSError:  # typed at a prompt
                 yield repr([(code.co_code, code.co_names) for code in codes])
                 pending += [constant for code in codes for constant in code.co_consts]
-            used = value.__globals__ | inspect.getclosurevars(value).nonlocals
+            used = {**value.__globals__, **inspect.getclosurevars(value).nonlocals}
             names = [
                 name for code in codes for name in (*code.co_names, *code.co_freevars) if not name.startswith("__")
             ]

@@ -36,7 +36,7 @@ def state_of(results: Mapping[str, Result], cases: Collection[str], max_seconds:
 
 @dataclass(frozen=True)
 class RunCase:
-    """A case, its side of the split, and its `files`, which load its probabilities and label if they are still there."""
+    """A case, its side of the split, and its `files`, which load its probabilities and label from where they were."""
 
     files: Case
     held_out: bool

@@ -79,7 +79,7 @@ class Run:
 
     @cached_property
     def distributions(self) -> dict[str, "BaseDistribution"]:
-        """The range of each searched parameter. A chain's first trial has its strategy's own values, in range or not."""
+        """The range of each searched parameter. A named strategy's first trial may lie between its steps."""
         from optuna.distributions import json_to_distribution
 
         return {name: json_to_distribution(text) for name, text in self._facts["distributions"].items()}
@@ -143,8 +143,7 @@ class Run:
     def verdict(self) -> str:
         """What can and cannot be concluded, in a sentence or two."""
         if not self.winner.held_out:
-            cases = "only case" if len(self.cases) == 1 else "cases"
-            return f"No case was held out: the winner's score comes from the {cases} that chose it, so expect less on new ones."
+            return "No case was held out, so the winner was scored only on what chose it. Expect less on new cases."
         if not self.gains:
             return "No baseline was scored, so there is no gain to report."
         groups = sorted({case.group for case in self.cases if case.held_out and case.group})

@@ -126,7 +126,7 @@ def _start_of(chain: Chain) -> Point | None:
 
 
 def _sample(chain: Chain, study: optuna.Study, rng: np.random.Generator, is_new: Callable[[Point], bool]) -> Point:
-    """A valid point, and a new one if a few tries find it. The last tries are random: TPE keeps returning to its best."""
+    """A valid point, and a new one if a few tries find it. The last are random: TPE keeps returning to its best."""
     repeats = 0
     for attempt in range(_TRIES_FOR_VALID):
         source = (

@@ -41,4 +41,5 @@ def hold_out(groups: Mapping[str, str], share: float, seed: int) -> set[str]:
         size = len(held) + len(ordered[index])
         if size < len(groups) and abs(size - wanted) <= abs(len(held) - wanted):
             held.update(ordered[index])
-    return held or set(min(ordered, key=len))
+    smallest = min(ordered, key=len)
+    return held or set(smallest)

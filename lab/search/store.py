@@ -115,7 +115,7 @@ class Store:
         """A strategy's results by case id, sorted."""
         rows = self._db.execute("SELECT * FROM results WHERE key = ? ORDER BY case_id", [key]).fetchall()
         return {
-            case: Result(counts and Score(*terms, tuple(map(tuple, json.loads(counts)))), objective, seconds, error)  # type: ignore[call-arg,arg-type]
+            case: Result(counts and Score(*terms, tuple(map(tuple, json.loads(counts)))), objective, seconds, error)  # type: ignore[call-arg]
             for _, case, objective, seconds, error, *terms, counts in rows
         }
 
