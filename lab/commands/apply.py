@@ -52,7 +52,7 @@ class Applied:
 
 def apply(
     predictions: Sources,
-    strategy: Any,
+    strategy: PathLike | Recipe,
     out: PathLike,
     *,
     format: str | None = None,

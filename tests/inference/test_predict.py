@@ -7,9 +7,9 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
-from shapes import seeds
 
 import sheetlab
+from shapes import seeds
 from sheetlab.errors import InputError, SheetlabError
 from sheetlab.inference.stitcher import Stitcher
 from sheetlab.inference.windows import Sliding

@@ -10,7 +10,9 @@ from PIL import Image, ImageSequence
 from scipy import ndimage
 
 import sheetlab
+from sheetlab.analysis.plan import Entry, Plan
 from sheetlab.errors import InputError, SheetlabError
+from sheetlab.volumes.cache import read_stamp
 from sheetlab.volumes.cases import find_cases
 from sheetlab.volumes.fusion import Fusion
 from sheetlab.volumes.read import read_array
@@ -79,6 +81,15 @@ def test_a_saved_fusion_is_reproduced_from_subfolders():
     assert np.array_equal(read_array("masks/007.tif"), 0.75 * blobs(1) + 0.25 * blobs(2) > 0.6)
     with pytest.raises(InputError, match="one subfolder for each"):
         sheetlab.apply("p", "best.yaml", "other")
+
+
+def test_a_plan_gives_each_case_its_own_strategy():
+    strategies = {"strict": STRICT, "raw": sheetlab.load_strategy("raw")}
+    result = sheetlab.apply("p", Plan("plan", strategies, "raw", cases={"008": Entry("strict")}), "masks", workers=0)
+    assert [case.strategy for case in result.cases.values()] == ["raw", "strict"]
+    assert np.array_equal(read_array("masks/007.tif"), blobs(7) > 0.5)
+    assert np.array_equal(read_array("masks/008.tif"), blobs(8) > 0.6)
+    assert read_stamp(Path("masks/008.tif"))["strategy"] == STRICT.to_data()
 
 
 def test_inputs_and_other_files_are_never_replaced():
