@@ -35,7 +35,8 @@ def prostate_case(rng: np.random.Generator, has_lesion: bool) -> tuple[np.ndarra
         z, y, x = (np.exp(-(((g - c) / s) ** 2)) for g, c, s in zip(grid, centre, (2, radius, radius), strict=True))
         return z * y * x
 
-    softmax, label = 0.008 * rng.random(PROSTATE_SHAPE), np.zeros(PROSTATE_SHAPE, np.uint8)
+    # The noise stays below the lowest cut, or the reference would pass over the volume once for each speck of it.
+    softmax, label = 0.003 * rng.random(PROSTATE_SHAPE), np.zeros(PROSTATE_SHAPE, np.uint8)
     for number in range(rng.integers(2, 7)):
         centre, radius = rng.uniform(0.25, 0.75, 3) * PROSTATE_SHAPE, rng.uniform(6, 18)
         softmax = np.maximum(softmax, rng.uniform(0.2, 1) * bump(centre, radius))

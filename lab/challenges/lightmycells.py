@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import TypeAlias
@@ -26,7 +27,7 @@ Metrics: TypeAlias = dict[str, float | None]
 ByOrganelle: TypeAlias = dict[str, Metrics]
 
 _WINDOW = 7
-_STRIP_ROWS = 64
+_TILE = 112
 _WIDE_RANGE = 20
 _LARGEST = 1e40  # SSIM's fourth powers stay finite
 
@@ -111,10 +112,11 @@ def _cosine(x: Floats, y: Floats) -> float:
 
 
 def _ssim(x: Floats, y: Floats, data_range: float, k1: float) -> float:
-    """scikit-image's mean SSIM, taken over overlapping strips so that its many temporaries stay in the cache."""
-    strips = [slice(top, top + _STRIP_ROWS + _WINDOW - 1) for top in range(0, len(x) - _WINDOW + 1, _STRIP_ROWS)]
-    means = [structural_similarity(x[rows], y[rows], data_range=data_range, K1=k1) for rows in strips]
-    return fmean(means, [len(x[rows]) - _WINDOW + 1 for rows in strips])
+    """scikit-image's mean SSIM, taken over overlapping tiles so that its many temporaries stay small."""
+    margin = _WINDOW - 1
+    tiles = list(product(*([slice(i, i + _TILE + margin) for i in range(0, n - margin, _TILE)] for n in x.shape)))
+    means = [structural_similarity(x[tile].copy(), y[tile].copy(), data_range=data_range, K1=k1) for tile in tiles]
+    return fmean(means, [x[tile][margin:, margin:].size for tile in tiles])
 
 
 def score(predictions: PathLike, truth: PathLike, *, focus: PathLike | None = None) -> Result:

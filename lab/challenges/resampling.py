@@ -15,7 +15,7 @@ from ..errors import InputError
 
 Floats: TypeAlias = NDArray[np.float64]
 
-_BATCH_VALUES = 1 << 15  # a batch of resamples stays in the processor's cache
+_BATCH_VALUES = 12_000  # larger temporaries leave the cache and come from fresh pages, at half the speed
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,9 @@ def test_constant_images_stay_raw():
     assert compare(0 * TRUTH, 0 * TRUTH).metrics["SSIM"] is None
 
 
-@pytest.mark.parametrize("height", [7, 70, 71, 200])
+@pytest.mark.parametrize("height", [7, 118, 119, 250])
 def test_metrics_agree_with_whole_image_library_calls(height):
-    images = np.random.default_rng(height).gamma(2, size=(2, height, 33)).cumsum(axis=0)
+    images = np.random.default_rng(height).gamma(2, size=(2, height, 133)).cumsum(axis=0)
     x, y = ((image - np.percentile(image, 2)) / np.ptp(np.percentile(image, [2, 99.8])) for image in images)
     found = compare(*images).metrics
     ssim = structural_similarity(x, y, data_range=max(np.ptp(x), np.ptp(y)))
