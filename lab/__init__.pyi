@@ -3,6 +3,7 @@ from .commands.analyze import analyze as analyze
 from .commands.apply import apply as apply
 from .commands.catalogue import list_operations as list_operations
 from .commands.catalogue import list_strategies as list_strategies
+from .commands.demo import demo as demo
 from .commands.ingest import ingest as ingest
 from .commands.predict import predict as predict
 from .commands.recommend import recommend as recommend

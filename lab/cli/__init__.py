@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, apply, catalogue, challenge, ingest, predict, recommend, report, score, sweep
+from . import analyze, apply, catalogue, challenge, demo, ingest, predict, recommend, report, score, sweep
 from .output import complain
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
 app.command()(score.score)
 app.command()(catalogue.operations)
 app.command()(catalogue.strategies)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..files import PathLike
 from ..report.page import is_page
-from ..report.run_page import write_reranking_page, write_run_page
 from ..search.reranking import Reranking
 from ..search.run import Run
 
@@ -32,7 +31,9 @@ def build_report(
     The slices of the worst cases take running the winner again. If it uses operations from the run's own modules, that
     happens only with `trust`.
     """
-    run = Run.open(run.path) if isinstance(run, Run) else Run.open(run)
+    from ..report.run_page import write_run_page  # matplotlib is slow to import, and a sweep should start at once
+
+    run = run if isinstance(run, Run) else Run.open(run)
     path = run.path / FILE_NAME
     return Report(path, write_run_page(run, path, trust=trust, workers=workers, scheduler=scheduler))
 
@@ -42,13 +43,15 @@ def report_sweep(run: Run, workers: int | None, scheduler: str | None) -> None:
     path = run.path / FILE_NAME
     with _never_failing(path):
         path.unlink(missing_ok=True)  # it tells of an earlier winner
-        write_run_page(run, path, trust=True, workers=workers, scheduler=scheduler)
+        build_report(run, trust=True, workers=workers, scheduler=scheduler)
 
 
 def report_reranking(reranking: Reranking, strategy: Path) -> None:
     """Beside the new strategy's file, for a reranking leaves the run as it is."""
     path = strategy.with_suffix(".html")
     with _never_failing(path):
+        from ..report.run_page import write_reranking_page
+
         if path.resolve() == (reranking.run.path / FILE_NAME).resolve() or (path.exists() and not is_page(path)):
             raise FileExistsError("another file has that name")
         write_reranking_page(reranking, strategy, path)

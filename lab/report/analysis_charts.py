@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..analysis.description import HISTOGRAM_BINS, THRESHOLDS, Analysis, Calibration, Region
 from ..features import NOTICED, SURE
@@ -48,15 +48,31 @@ def against_threshold(axes: Axes, analysis: Analysis, measure: str) -> None:
 
 def _each_case(axes: Axes, analysis: Analysis, x: ArrayLike, rows: ArrayLike) -> None:
     """A thin line for each case, and their median."""
-    values, outliers = np.asarray(rows, float), {outlier.case for outlier in analysis.outliers}
+    values, outlying = np.asarray(rows, float), _outlying(analysis)
     if len(values) > 1:
-        outlying = np.array([case.id in outliers for case in analysis.cases])
         for chosen, colour, label in ((~outlying, PALE, "each case"), (outlying, VERMILION, "outlying")):
             if chosen.any():
                 # As one line with gaps, which draws far faster than hundreds.
                 broken = np.pad(values[chosen], [(0, 0), (0, 1)], constant_values=np.nan).ravel()
                 axes.plot(np.resize(np.append(x, np.nan), len(broken)), broken, colour, linewidth=0.9, label=label)
     axes.plot(x, np.median(values, axis=0), BLUE, linewidth=2.4, label="median" if len(values) > 1 else None)
+
+
+@chart
+def confidence(axes: Axes, analysis: Analysis) -> None:
+    shares = np.array([(case.confident, case.ambiguous) for case in analysis.cases])
+    outlying, top = _outlying(analysis), 1.1 * shares.max() or 1
+    axes.plot([0, top], [0, top], PALE, linewidth=1, linestyle="--")
+    for chosen, marker, colour, label in ((~outlying, "o", BLUE, "case"), (outlying, "D", VERMILION, "outlying")):
+        if chosen.any():
+            axes.plot(*shares[chosen].T, marker, color=colour, alpha=0.8, markeredgewidth=0, clip_on=False, label=label)
+    axes.set(xlabel="Confident share of the volume", ylabel="Ambiguous share", xlim=(0, top), ylim=(0, top))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _outlying(analysis: Analysis) -> NDArray[np.bool_]:
+    return np.isin([case.id for case in analysis.cases], [outlier.case for outlier in analysis.outliers])
 
 
 @chart

@@ -52,7 +52,7 @@ def slice_case(case: Case, strategy: Strategy, settings: MetricSettings) -> Slic
     faults = [scorer.unmatched(mask) for mask in masks]
     positions, weights = _weigh(*faults)
     axis = _axis_across_sheets(scorer.label.surface)
-    index = _fullest_slice(positions[:, axis], weights, case.shape[axis])
+    index = _fullest_slice(positions[:, axis], weights, probabilities.shape[axis])
 
     truth, scored = _plane(scorer.label.surface, axis, index), _plane(scorer.label.scored, axis, index)
     grey = np.rint(255 * probabilities.take(index, axis)).astype(np.uint8)
