@@ -1,9 +1,8 @@
 """Finding the volumes in a folder or a zip, by case id."""
 
-import csv
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
 from ..errors import InputError
@@ -15,9 +14,6 @@ from .stores import is_store
 Sources = PathLike | Mapping[str, PathLike]
 """A volume, a folder or zip of volumes, a folder with one such folder for each source, or `{source name: path}`."""
 
-MAX_ID_FILE_BYTES = 2_000_000
-
-_ID_HEADERS = ("id", "case", "case_id", "case id")
 _NNUNET_MASKS = (".tif", ".tiff", ".nii", ".nii.gz", ".nrrd", ".mha")
 
 
@@ -61,27 +57,6 @@ def list_locations(path: Path) -> list[Location]:
         if not locations:
             raise InputError(f"holds no volumes; expected files that end in {', '.join(SUFFIXES)}")
         return locations
-
-
-def read_ids(only: PathLike | Iterable[str]) -> list[str]:
-    """Case ids as given, or from a file: a plain list, or a table with an `id` or `case` column."""
-    if not isinstance(only, str | Path):
-        return [str(name) for name in only]  # type: ignore[union-attr]
-    path = Path(only)
-    with reading(path):
-        if path.stat().st_size > MAX_ID_FILE_BYTES:
-            raise InputError(f"over the limit of {MAX_ID_FILE_BYTES:,} bytes for a list of case ids")
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError("not UTF-8 text; save it as UTF-8, with one case id on each line") from None
-        lines = [line for line in text.replace(";", ",").replace("\t", ",").splitlines() if not line.startswith("#")]
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, skipinitialspace=True)]
-    for number, row in enumerate(rows):
-        if columns := [column for column, cell in enumerate(row) if cell.lower() in _ID_HEADERS]:
-            rows = [below[columns[0] : columns[0] + 1] for below in rows[number + 1 :]]
-            break
-    return [case_id(cell) for row in rows for cell in row if cell]
 
 
 def _is_litter(name: str) -> bool:
