@@ -10,6 +10,7 @@ from ..kernels.components import Components, label
 from ..kernels.flooding import grow, shrink
 from ..kernels.morphology import ball, box, dilate, erode
 from ..kernels.topology import Topology, tiles
+from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
 
 _DEEPEST = 7  # erosions, past which all voxels count as equally deep
@@ -29,17 +30,22 @@ def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
 
 def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[Box]) -> BitMask:
     """Leave no tunnel and no cavity in any of the boxes, without joining two 26-connected components."""
-    mask = mask.copy()
-    unsound = [view for view in boxes if faulty(mask.crop(view)).any()]
-    for view in unsound if radius else ():
-        mask = _add_apart(mask, _placed(_plugs(mask.crop(view), probabilities[view], radius), view, mask.shape))
+    unsound = False
+    for view in boxes:
+        # The smallest plug that will do keeps closest to the sheet.
+        for size in sorted({min(radius, 1), radius // 2, radius}):
+            if not (parts := faulty(mask.crop(view))).any():
+                break
+            unsound = True
+            if size:
+                mask = add_apart(mask, _placed(_plugs(parts, probabilities[view], size), view, mask.shape) - mask)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
     while unsound:
-        unsound = []
+        unsound = False
         for view in boxes:
             if (cut := cuts(mask.crop(view), probabilities[view])).any():
                 mask -= _placed(cut, view, mask.shape)
-                unsound.append(view)
+                unsound = True
     return mask
 
 
@@ -82,16 +88,18 @@ def cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
 
 def _plugs(mask: BitMask, probabilities: Probabilities, radius: int) -> BitMask:
     """Swell the faulty components until their holes shut, then take back all but the membranes across them."""
-    unsound = faulty(mask)
-    swollen, shells = unsound, []
+    topology = Topology(mask)
+    faults = np.concatenate([tunnel_positions(mask), topology.background.first_voxels[topology.is_cavity]])
+    nearby = dilate(marked(faults, mask.shape), box(2 * radius + 2, 0, 2 * radius + 2), box(0, 2 * radius + 2, 0))
+    swollen, shells = mask, []
     for step in range(radius):
         grown = dilate(swollen, box(1, 1, 1) if step % 2 else ball(1))
-        shells.append((grown - swollen - mask).points())
+        shells.append(((grown - swollen) & nearby).points())
         swollen = grown
     voxels = np.concatenate(shells)
     distance = np.repeat(np.arange(1, radius + 1), [len(shell) for shell in shells])
     levels = (192 * distance // radius + 63 - _scaled(probabilities, voxels, 63)).astype(np.uint8)
-    return shrink(unsound, voxels, levels) - unsound
+    return shrink(mask, voxels, levels)
 
 
 def _scaled(probabilities: Probabilities, voxels: Indices, top: int) -> NDArray[np.uint8]:
@@ -102,7 +110,7 @@ def _placed(part: BitMask, view: Box, shape: Shape) -> BitMask:
     return part.window([-axis.start for axis in view], shape)
 
 
-def _add_apart(mask: BitMask, plugs: BitMask) -> BitMask:
+def add_apart(mask: BitMask, plugs: BitMask) -> BitMask:
     """Add the plugs that touch exactly one 26-connected component of the mask."""
     if not plugs.any():
         return mask
@@ -114,3 +122,11 @@ def _add_apart(mask: BitMask, plugs: BitMask) -> BitMask:
         np.minimum.at(touched[0], piece[sheet >= 0], sheet[sheet >= 0])
         np.maximum.at(touched[1], piece, sheet)
     return mask | pieces.select(touched[0] == touched[1])
+
+
+def marked(voxels: Indices, shape: Shape) -> BitMask:
+    """The mask of these (z, y, x), each moved into the volume if it lies outside."""
+    mask = BitMask.empty(shape)
+    z, y, x = np.clip(voxels, 0, np.subtract(shape, 1)).T
+    np.bitwise_or.at(mask.words, (z, y, x >> 6), np.uint64(1) << (x & 63).astype(np.uint64))
+    return mask
