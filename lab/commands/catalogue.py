@@ -12,7 +12,8 @@ from ..strategy import Strategy, load_modules
 
 def list_operations(modules: PathLike | Iterable[PathLike] = ()) -> list[Operation]:
     """Every operation by family, with those of the users' `modules` last. Loading a module runs its code."""
-    load_modules(map(os.fspath, [modules] if isinstance(modules, str | os.PathLike) else modules), Path())
+    names = [modules] if isinstance(modules, str | os.PathLike) else modules
+    load_modules([os.fspath(name) for name in names], Path())
     return list(all_operations().values())
 
 

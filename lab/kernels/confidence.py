@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from .bits import BitMask
 from .components import Components
-from .filters import Floats, kernel_input
-from .jit import kernel
+from .filters import Floats, clamped, kernel_input
+from .jit import helper, kernel
 from .labelling import Runs
 from .words import ONE, ZERO, Indices, Words, leading_zeros, lowest_bit, lowest_run, trailing_zeros
 
@@ -67,11 +67,15 @@ def _recut(words: Words, labels: Runs, probabilities: Floats, levels: NDArray[np
                     run += ONE
 
 
+@helper
+def _nearest(volume: Floats, z: int, y: int, x: int) -> float:
+    return float(volume[clamped(z, volume.shape[0]), clamped(y, volume.shape[1]), clamped(x, volume.shape[2])])
+
+
 @kernel
 def _valleys(words: Words, probabilities: Floats, offsets: Indices, depth: float, found: Words) -> None:
-    slices, height, width = probabilities.shape
-    for z in range(slices):
-        for y in range(height):
+    for z in range(words.shape[0]):
+        for y in range(words.shape[1]):
             for w in range(words.shape[2]):
                 word = words[z, y, w]
                 while word:
@@ -80,11 +84,7 @@ def _valleys(words: Words, probabilities: Floats, offsets: Indices, depth: float
                     rim = probabilities[z, y, x] + depth
                     for k in range(len(offsets) if rim < 1 else 0):
                         dz, dy, dx = offsets[k, 0], offsets[k, 1], offsets[k, 2]
-                        if (
-                            dz <= z < slices - dz
-                            and abs(dy) <= y < height - abs(dy)
-                            and abs(dx) <= x < width - abs(dx)
-                            and min(probabilities[z + dz, y + dy, x + dx], probabilities[z - dz, y - dy, x - dx]) > rim
-                        ):
+                        ahead = _nearest(probabilities, z + dz, y + dy, x + dx)
+                        if ahead > rim and _nearest(probabilities, z - dz, y - dy, x - dx) > rim:
                             found[z, y, w] |= bit
                             break

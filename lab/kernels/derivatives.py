@@ -7,6 +7,7 @@ from .jit import helper, kernel
 
 # One float64 constant would halve the width of every vector.
 _0, _1, _2, _3, _QUARTER, _SIXTH, _TINY = (np.float32(value) for value in (0, 1, 2, 3, 1 / 4, 1 / 6, 1e-12))
+_FLAT = np.float32(1e-10)  # well above _TINY, so that a constant volume gives exactly 0
 
 
 def perona_malik(volume: Floats, conductance: float, rate: float) -> Floats:
@@ -59,18 +60,18 @@ def _diffuse(volume: Floats, resistance: np.float32, rate: np.float32, row: Floa
 def _lowest_eigenvalue(
     zz: np.float32, yy: np.float32, xx: np.float32, zy: np.float32, zx: np.float32, yx: np.float32
 ) -> np.float32:
-    """Without trigonometry, which does not vectorise: Newton's method on t³ - 3t = det, from t = -2.
+    """With no trigonometry, which does not vectorise: it is the mean less (1 + e) spreads, where e²(3 + e) = 2 - det.
 
-    That start is the root itself for a perfect plate. Convergence is slow only near a tube, whose response is 0.
+    Solving that for e, from the perfect plate's 1, gains a digit a round.
     """
     mean = (zz + yy + xx) / _3
     a, b, c = zz - mean, yy - mean, xx - mean
     spread = np.sqrt((a * a + b * b + c * c + _2 * (zy * zy + zx * zx + yx * yx)) * _SIXTH + _TINY)
     det = (a * (b * c - yx * yx) - zy * (zy * c - yx * zx) + zx * (zy * yx - b * zx)) / (spread * spread * spread)
-    t = -_2
-    for _ in range(3):
-        t = (_2 * t * t * t + det) / (_3 * (t * t - _1))
-    return np.float32(mean + spread * t)
+    excess, e = max(_2 - det, _0), _1
+    for _ in range(2):
+        e = np.sqrt(excess / (_3 + e))
+    return np.float32(mean - spread * (_1 + e))
 
 
 @kernel
@@ -99,6 +100,6 @@ def _plates(volume: Floats, scale: np.float32, rows: Floats, result: Floats) -> 
                 yx = ((below[x + 2] - below[x]) - (above[x + 2] - above[x])) * _QUARTER * scale
                 lowest = _lowest_eigenvalue(zz, yy, xx, zy, zx, yx)
                 squares = zz * zz + yy * yy + xx * xx + _2 * (zy * zy + zx * zx + yx * yx)
-                flatness = _2 - squares / (lowest * lowest + _TINY)
+                flatness = _2 - (squares + _FLAT) / (lowest * lowest + _TINY)
                 target[x] = min(max(flatness, _0), _1) * min(max(-lowest, _0), _1)
     return result

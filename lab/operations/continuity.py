@@ -59,6 +59,6 @@ def component_refinement(
 def height_map_patching(mask: BitMask, min_size: SheetSize = 500) -> BitMask:
     """Project each sheet, and draw in its enclosed gaps at the height and thickness around them.
 
-    A sheet is left as it was if that would add tunnels, and no patch touches another component.
+    A sheet is left as it was if that would add tunnels or cavities, and no patch touches another component.
     """
     return grow_each_sheet(mask, min_size, patched)

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
+
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..kernels.components import faces_touched
 from ..kernels.filters import gaussian, gaussian_radius
@@ -80,4 +82,4 @@ def fill_small_holes(
 
 
 def enclosed(parts: Parts) -> Mask:
-    return ~faces_touched(parts.boxes, parts.shape).any(axis=(1, 2))
+    return np.asarray(~faces_touched(parts.boxes, parts.shape).any(axis=(1, 2)))

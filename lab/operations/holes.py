@@ -5,9 +5,12 @@ from numpy.typing import NDArray
 
 from ..kernels.bits import BitMask, Mask
 from ..kernels.components import label
+from ..kernels.morphology import dilate, disk, erode
 from ..kernels.rays import draw_rays
 from ..kernels.topology import Topology
 from .shaping import AXES
+
+_RIM = 3
 
 
 def slice_holes(mask: BitMask, axis: int, max_width: int) -> BitMask:
@@ -33,24 +36,29 @@ def _swapped(mask: BitMask, axis: int) -> BitMask:
 
 
 def patched(sheet: BitMask) -> BitMask:
-    """The sheet with the gaps in its widest projection drawn in, unless that would add tunnels."""
+    """The sheet with the gaps in its widest projection drawn in, unless that would add pieces, tunnels or cavities."""
     shadows = [_shadow(sheet, axis) for axis in range(3)]
     axis = int(np.argmax([shadow.sum() for shadow in shadows]))
     shadow = shadows[axis]
-    gaps = slice_holes(BitMask.pack(shadow[None]), 0, max(shadow.shape)).points()[:, 1:]
-    if not len(gaps):
+    flat = BitMask.pack(shadow[None])
+    holes = slice_holes(flat, 0, max(shadow.shape))
+    if not holes.any():
         return sheet
+    # A hole's rim tapers, so it is redrawn too. The projection's outline stays known, to enclose every gap.
+    inner = erode((flat | holes).pad((0, 1, 1)), disk(1)).window((0, 1, 1), flat.shape)
+    redrawn = dilate(holes, disk(_RIM)) & inner
+    known, gaps = (flat - redrawn).unpack()[0], redrawn.points()[:, 1:]
     points = sheet.points()
     columns = np.ravel_multi_index(tuple(np.delete(points, axis, axis=1).T), shadow.shape)
     thickness = np.bincount(columns, minlength=shadow.size)
     height = np.bincount(columns, points[:, axis], shadow.size) / np.maximum(thickness, 1)
     bounds = np.stack([height - (thickness - 1) / 2, height + (thickness - 1) / 2]).reshape(2, *shadow.shape)
-    low, high = _interpolated(bounds, shadow, gaps).round(3)
+    low, high = _interpolated(bounds, known, gaps).round(3)
     # Rounded outwards, so that neighbouring columns of a sloping patch share faces.
     first, last = np.clip([np.floor(low), np.ceil(high)], 0, sheet.shape[axis] - 1).astype(np.int64)
     result = sheet.copy()
     draw_rays(result, np.ascontiguousarray(np.insert(gaps, axis, first, axis=1)), AXES[axis], last - first + 1)
-    return result if Topology(result).betti[1] <= Topology(sheet).betti[1] else sheet
+    return result if np.less_equal(Topology(result).betti, Topology(sheet).betti).all() else sheet
 
 
 def _shadow(mask: BitMask, axis: int) -> Mask:

@@ -111,10 +111,18 @@ def sheetness(
 ) -> Probabilities:
     """Score by the Hessian how plate-like each voxel is: 1 in a certain sheet 3 voxels thick, 0 in tubes and blobs.
 
-    A `cut` above 0 filters the mask of the probabilities above it instead.
+    A `cut` above 0 filters the mask of the probabilities above it instead. Within `sigma` + 1 of a face, where the
+    shape of a sheet cannot be told, no voxel is lowered.
     """
     ideal = np.zeros((1, 1, _SHEET_THICKNESS + 2), np.float32)
     ideal[..., 1:-1] = 1
     profile = gaussian(ideal, (0, 0, sigma)).ravel()
     curvature = -float(np.diff(profile, 2).min())
-    return plate_response(gaussian(probabilities > cut if cut else probabilities, sigma), curvature)
+    source = probabilities > cut if cut else probabilities
+    response = plate_response(gaussian(source, sigma), curvature)
+    rim = int(sigma) + 1
+    for axis in range(3):
+        for side in (slice(rim), slice(-rim, None)):
+            face = (*[slice(None)] * axis, side)
+            np.maximum(response[face], source[face], out=response[face])
+    return response

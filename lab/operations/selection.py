@@ -61,7 +61,7 @@ def edge_spanning_filter(
     """Keep the components that touch `min_faces` of the volume's faces, with `opposite` two opposite ones too."""
     components = label(mask, 26)
     touched = faces_touched(components.boxes, mask.shape)
-    spanning = touched.all(axis=1).any(axis=1) if opposite else True
+    spanning = (touched[:, 0] & touched[:, 1]).any(axis=1) if opposite else True
     return components.select((touched.sum(axis=(1, 2)) >= min_faces) & spanning)
 
 

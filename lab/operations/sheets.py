@@ -20,7 +20,7 @@ def grow_each_sheet(mask: BitMask, min_size: int, grow: Callable[[BitMask], BitM
     """Let `grow` add to each 26-connected component of at least `min_size` voxels, short of touching another."""
     components = label(mask, 26)
     result = mask.copy()
-    for component in np.flatnonzero(components.sizes >= min_size):
+    for component in np.flatnonzero(components.sizes >= min_size).tolist():
         sheet = components.cut_out(component)
         added = grow(sheet) - sheet
         if not added.any():
