@@ -51,7 +51,7 @@ class Runner:
             title = f"Pass {number} of {len(passes)}"
             layer = self._visit(work, grid, layer, scratch, title)
             if before:
-                shutil.rmtree(before.scratch.folder)
+                shutil.rmtree(before.scratch.folder, ignore_errors=True)  # a worker given up for lost may still write
             if isinstance(after, MaskFiles):
                 before = after
             elif isinstance(after, Scratch):

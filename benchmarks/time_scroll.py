@@ -1,0 +1,86 @@
+"""Block-wise `apply`: its speed and memory beside the in-memory run's, and a nearly empty scroll."""
+
+import math
+import os
+import shutil
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import zarr
+from numcodecs import Blosc
+
+import sheetlab
+
+from .harness import Bench, run_python
+
+CHUNK = 192
+SCROLL = 24_000, 8000, 8000
+LARGE, TENTH = 1280, 594
+STRATEGIES = "public_notebook", "median_vote", "default"
+
+
+def write_store(path: Path, cube: np.ndarray, shape: tuple[int, ...], chunks: list | None = None) -> Path:
+    """A store laid out as scrolls are, of mirror images of a cube, so that its sheets run on."""
+    array = zarr.create_array(
+        path, shape=shape, dtype="u1", chunks=(CHUNK,) * 3, zarr_format=2, compressors=Blosc("zstd", 1)
+    )
+    sources = [
+        np.pad(np.arange(n), (0, length), "symmetric")[:length] for n, length in zip(cube.shape, shape, strict=True)
+    ]
+    for index in chunks or np.ndindex(array.cdata_shape):
+        z, y, x = (source[CHUNK * i : CHUNK * (i + 1)] for source, i in zip(sources, index, strict=True))
+        array.blocks[index] = cube[z][:, y][:, :, x]
+    return path
+
+
+def in_memory_speed(store: Path, strategy: str, out: Path) -> float:
+    """Voxels a CPU second from file to file, without start-up."""
+    sheetlab.load_strategy(strategy)(zarr.open_array(store)[:64, :64, :64])
+    started = time.process_time()
+    sheetlab.apply(store, strategy, out, workers=0)
+    return zarr.open_array(store).size / (time.process_time() - started)
+
+
+def in_blocks(bench: Bench, name: str, store: Path, strategy: str, in_memory: float | None = None) -> None:
+    """In one process, so that its CPU time and peak memory, start-up included, are those of one worker."""
+    before = sum(os.times()[2:4])
+    options = "--strategy", strategy, "--out", bench.scratch / "mask.zarr", "--level", 0, "--workers", 0
+    usage = run_python("-m", "sheetlab", "apply", store, *options)
+    seconds = sum(os.times()[2:4]) - before
+    note = f"{seconds:.1f} CPU s, {usage.peak_megabytes:.0f} MB"
+    if in_memory:
+        speed = zarr.open_array(store).size / seconds
+        note += (
+            f", {speed / 1e6:.1f} Mvoxel/s, {speed / in_memory:.2f} of in memory ({in_memory / 1e6:.1f}),"
+            f" {math.prod(SCROLL) / speed / 3600:.1f} CPU hours a full scroll"
+        )
+    bench.row(f"apply {strategy} in blocks, {name}", usage.seconds, note=note)
+
+
+def run(bench: Bench) -> None:
+    cube, folder = np.rint(255 * bench.case[0]).astype(np.uint8), bench.scratch / "scroll"
+    out = bench.scratch / "mask.zarr"
+    small = write_store(folder / "small.zarr", cube, cube.shape)
+    bench.command(
+        "apply --block 128, one cube", "apply", small, "--strategy", STRATEGIES[0], "--out", out, "--block", 128
+    )
+
+    together = list(product(range(61, 64), range(19, 22), range(19, 22)))
+    apart = list(product((10, 61, 112), (7, 20, 33), (7, 20, 33)))
+    for name, chunks in ("together", together), ("apart", apart):
+        store = write_store(folder / f"{name}.zarr", cube, SCROLL, chunks)
+        for strategy in STRATEGIES[0], STRATEGIES[-1]:
+            title = f"apply {strategy}, a scroll with 27 chunks {name}"
+            bench.command(title, "apply", store, "--strategy", strategy, "--out", out, target=60 / bench.yardstick)
+
+    tenth, large = (write_store(folder / f"{side}.zarr", cube, (side,) * 3) for side in (TENTH, LARGE))
+    for strategy in STRATEGIES:
+        in_memory = in_memory_speed(small, strategy, out)
+        in_blocks(bench, f"{TENTH}³", tenth, strategy)
+        in_blocks(bench, f"{LARGE}³", large, strategy, in_memory)
+    bench.command(
+        f"apply {STRATEGIES[0]}, {LARGE}³, every core", "apply", large, "--strategy", STRATEGIES[0], "--out", out
+    )
+    shutil.rmtree(folder)
