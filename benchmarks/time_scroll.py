@@ -12,23 +12,25 @@ import zarr
 from numcodecs import Blosc
 
 import sheetlab
+from sheetlab.simulate import simulate_case
 
 from .harness import Bench, run_python
 
 CHUNK = 192
+GAP = 12  # between copies in y and x, where mirroring would fold every sheet into a tube
 SCROLL = 24_000, 8000, 8000
 LARGE, TENTH = 1280, 594
-STRATEGIES = "public_notebook", "median_vote", "default"
+STRATEGIES = "public_notebook", "median_vote"
 
 
 def write_store(path: Path, cube: np.ndarray, shape: tuple[int, ...], chunks: list | None = None) -> Path:
-    """A store laid out as scrolls are, of mirror images of a cube, so that its sheets run on."""
+    """A store laid out as scrolls are, of copies of a cube: mirrored along z, so that its sheets run on."""
     array = zarr.create_array(
         path, shape=shape, dtype="u1", chunks=(CHUNK,) * 3, zarr_format=2, compressors=Blosc("zstd", 1)
     )
-    sources = [
-        np.pad(np.arange(n), (0, length), "symmetric")[:length] for n, length in zip(cube.shape, shape, strict=True)
-    ]
+    cube = np.pad(cube, [(0, 0), (0, GAP), (0, GAP)])
+    modes = "symmetric", "wrap", "wrap"
+    sources = [np.pad(np.arange(n), (0, to), mode)[:to] for n, to, mode in zip(cube.shape, shape, modes, strict=True)]
     for index in chunks or np.ndindex(array.cdata_shape):
         z, y, x = (source[CHUNK * i : CHUNK * (i + 1)] for source, i in zip(sources, index, strict=True))
         array.blocks[index] = cube[z][:, y][:, :, x]
@@ -71,16 +73,19 @@ def run(bench: Bench) -> None:
     apart = list(product((10, 61, 112), (7, 20, 33), (7, 20, 33)))
     for name, chunks in ("together", together), ("apart", apart):
         store = write_store(folder / f"{name}.zarr", cube, SCROLL, chunks)
-        for strategy in STRATEGIES[0], STRATEGIES[-1]:
+        for strategy in STRATEGIES[0], "default":
             title = f"apply {strategy}, a scroll with 27 chunks {name}"
             bench.command(title, "apply", store, "--strategy", strategy, "--out", out, target=60 / bench.yardstick)
 
     tenth, large = (write_store(folder / f"{side}.zarr", cube, (side,) * 3) for side in (TENTH, LARGE))
     for strategy in STRATEGIES:
-        in_memory = in_memory_speed(small, strategy, out)
         in_blocks(bench, f"{TENTH}³", tenth, strategy)
-        in_blocks(bench, f"{LARGE}³", large, strategy, in_memory)
-    bench.command(
-        f"apply {STRATEGIES[0]}, {LARGE}³, every core", "apply", large, "--strategy", STRATEGIES[0], "--out", out
-    )
+        in_blocks(bench, f"{LARGE}³", large, strategy, in_memory_speed(small, strategy, out))
+    title = f"apply {STRATEGIES[0]}, {LARGE}³, every core"
+    bench.command(title, "apply", large, "--strategy", STRATEGIES[0], "--out", out)
+
+    # The time that repairs take depends on the faults that they find, so copies of a cube would not be a fair load.
+    sheets = np.rint(255 * simulate_case(101, TENTH)[0]).astype(np.uint8)
+    simulated = write_store(folder / "simulated.zarr", sheets, sheets.shape)
+    in_blocks(bench, f"simulated {TENTH}³", simulated, "default", in_memory_speed(simulated, "default", out))
     shutil.rmtree(folder)

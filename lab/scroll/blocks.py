@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..kernels.bits import BitMask, Box, Probabilities
+from ..kernels.components import label
 from ..operations.parts import Selection
 from ..strategy import State
 from .components import SelectedFiles, cropped, label_block, selection_state
-from .grid import Index, grown, relative, shape_of, whole
-from .layers import Cell, MaskFiles, state_of, uniform
+from .grid import Index, box_between, common, corner_of, grown, hull, relative, shape_of, whole
+from .layers import EMPTY, Cell, MaskFiles, state_of, uniform
 from .output import OutputFiles
 from .passes import Pass
 from .scratch import Scratch
@@ -38,7 +39,24 @@ class Work:
         if isinstance(result, Selection):
             assert isinstance(self.after, Scratch)
             return label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
-        mask = result if box == extent else result.crop(relative(box, extent))
+        return self._save(index, box, result, extent)
+
+    def run_trimmed(self, index: Index, box: Box, cells: list[Cell], present: list[Box]) -> int:
+        """Run a window whose steps make nothing of nothing, only as far as its margin past its chunks and its mask."""
+        window, mask = self.extent(box), None
+        if self.before:
+            mask = self.before.read(cells, window)
+            if len(corners := label(mask, 26).boxes + corner_of(window)):
+                present = [*present, box_between(corners[:, 0].min(axis=0), corners[:, 1].max(axis=0))]
+        if not present:
+            return EMPTY
+        extent = common(window, grown(hull(present), self.halo + self.part.filter_halo, self.source.shape))
+        result = self._steps(self._probabilities(extent), mask and mask.crop(relative(extent, window)))
+        assert isinstance(result, BitMask)
+        return self._save(index, box, result, extent)
+
+    def _save(self, index: Index, box: Box, result: BitMask, extent: Box) -> int:
+        mask = result if box == extent else result.window(corner_of(relative(box, extent)), shape_of(box))
         if isinstance(self.after, OutputFiles):
             return self.after.save(box, mask)
         assert isinstance(self.after, MaskFiles)

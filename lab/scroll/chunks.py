@@ -5,15 +5,15 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..kernels.bits import Mask
+from ..kernels.bits import Box, Mask
 from ..volumes.stores import Store
-from .grid import Grid, box_between, whole
+from .grid import Grid, box_between, corner_of, hull, whole
 
 _KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)", re.ASCII)
 _ABSENT = 2**64 - 1  # a chunk's offset in a shard's index
@@ -25,6 +25,15 @@ class Chunks:
     present: Mask
     fingerprint: str
     """Changes when any chunk's file does."""
+
+    def seen_from(self, region: Box) -> "Chunks":
+        return replace(self, grid=self.grid.shifted([-start for start in corner_of(region)]))
+
+    def present_in(self, box: Box) -> Box | None:
+        """The box around the present chunks that `box` meets."""
+        cells = self.grid.span(box)
+        found = np.argwhere(self.present[cells]) + corner_of(cells)
+        return hull([self.grid.box(found.min(axis=0)), self.grid.box(found.max(axis=0))]) if len(found) else None
 
 
 def list_chunks(store: Store) -> Chunks:

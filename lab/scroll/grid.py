@@ -46,7 +46,17 @@ def relative(box: Box, frame: Box) -> Box:
 
 
 def grown(box: Box, margin: int, within: Shape) -> Box:
-    z, y, x = (slice(max(a.start - margin, 0), min(a.stop + margin, n)) for a, n in zip(box, within, strict=True))
+    z, y, x = (slice(axis.start - margin, axis.stop + margin) for axis in box)
+    return common((z, y, x), whole(within))
+
+
+def hull(boxes: Sequence[Box]) -> Box:
+    z, y, x = (slice(min(a.start for a in axes), max(a.stop for a in axes)) for axes in zip(*boxes, strict=True))
+    return z, y, x
+
+
+def common(first: Box, second: Box) -> Box:
+    z, y, x = (slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
     return z, y, x
 
 
@@ -75,8 +85,13 @@ class Grid:
         return z, y, x
 
     def cells_in(self, box: Box) -> Iterator[Index]:
-        z, y, x = (range(*self._span(axis, part.start, part.stop)) for axis, part in enumerate(box))
+        z, y, x = (range(cells.start, cells.stop) for cells in self.span(box))
         return product(z, y, x)
+
+    def span(self, box: Box) -> Box:
+        """The cells that `box` meets, as an index into a table of cells."""
+        z, y, x = (slice(*self._span(axis, part.start, part.stop)) for axis, part in enumerate(box))
+        return z, y, x
 
     def shifted(self, step: Sequence[int]) -> "Grid":
         return Grid(tuple(tuple(edge + by for edge in edges) for edges, by in zip(self.edges, step, strict=True)))

@@ -82,7 +82,8 @@ def apply_in_blocks(
             lambda: {name: find_encoding(path, level, chunks[name], encoding, crew) for name, path in paths.items()},
         )
         source = Source(paths, encodings, level, box, fusion)
-        count = Runner(source, list(chunks.values()), blocks, crew, journal).run(passes, chunk_side(block))
+        placed = [listed.seen_from(box) for listed in chunks.values()]
+        count = Runner(source, placed, blocks, crew, journal).run(passes, chunk_side(block))
         stamp = {"format": FORMAT, "encoding": "mask", "strategy": strategy.to_data(), "level": level, "region": bounds}
         journal.output.mkdir(exist_ok=True)
         write_metadata(journal.output, chunk_side(block), stores[0], box, stamp)

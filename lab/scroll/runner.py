@@ -14,7 +14,7 @@ from .blocks import Work
 from .chunks import Chunks
 from .components import SelectedFiles, link_block
 from .crew import Crew
-from .grid import Grid, Index, corner_of, flagged, grown
+from .grid import Grid, Index, flagged, grown
 from .joining import join
 from .journal import TODO, Journal, Progress
 from .layers import EMPTY, FULL, MIXED, Layer, MaskFiles, States
@@ -30,6 +30,7 @@ _PROBE_INSIDE = 8  # voxels of a probe that are out of reach of its faces
 class Runner:
     source: Source
     chunks: Sequence[Chunks]
+    """Each source's, placed as the region sees them."""
     blocks: Grid
     crew: Crew
     journal: Journal
@@ -49,7 +50,7 @@ class Runner:
             grid = windows.window_grid(self.source.shape) if windowed else self.blocks
             work = Work(part, self.source, windows.MARGIN if windowed else part.halo, before, after)
             title = f"Pass {number} of {len(passes)}"
-            layer = self._visit(work, grid, layer, scratch, title)
+            layer = self._visit(work, grid, layer, scratch.folder.name, title)
             if before:
                 shutil.rmtree(before.scratch.folder, ignore_errors=True)  # a worker given up for lost may still write
             if isinstance(after, MaskFiles):
@@ -59,31 +60,44 @@ class Runner:
         assert layer
         return int(layer.states.sum(dtype=np.int64))
 
-    def _visit(self, work: Work, grid: Grid, layer: Layer | None, scratch: Scratch, title: str) -> Layer:
+    def _visit(self, work: Work, grid: Grid, layer: Layer | None, name: str, title: str) -> Layer:
+        # A volume that is one window stays whole, and so gets exactly its in-memory result.
+        trims = work.part.kind == "window" and max(grid.counts) > 1 and self._probe(work, name, EMPTY) == EMPTY
+
         def call(index: Index) -> Callable[[], int]:
             box = grid.box(index)
-            return partial(work.run, index, box, layer.cells_in(work.extent(box)) if layer else [])
+            extent = work.extent(box)
+            cells = layer.cells_in(extent) if layer else []
+            if not trims:
+                return partial(work.run, index, box, cells)
+            wider = grown(extent, work.part.filter_halo, self.source.shape)
+            present = [found for chunks in self._read_by(work) if (found := chunks.present_in(wider))]
+            return partial(work.run_trimmed, index, box, cells, present)
 
-        progress = self.journal.progress(scratch.folder.name, grid.counts, lambda: self._foreseen(work, grid, layer))
+        progress = self.journal.progress(name, grid.counts, lambda: self._foreseen(work, grid, layer, name))
         self._finish(progress, call, title)
         return Layer(grid, progress.states)
 
-    def _foreseen(self, work: Work, grid: Grid, layer: Layer | None) -> States:
+    def _read_by(self, work: Work) -> Sequence[Chunks]:
+        return self.chunks if work.part.reads_probabilities else ()
+
+    def _foreseen(self, work: Work, grid: Grid, layer: Layer | None, name: str) -> States:
         """The state of each block that needs no visit, because all that it would read is of one value."""
         idle = np.ones(grid.counts, np.bool_)
-        reach = work.halo + work.part.filter_halo
-        for chunks in self.chunks if work.part.reads_probabilities else ():
-            placed = chunks.grid.shifted([-start for start in corner_of(self.source.region)])
-            idle &= ~placed.reached(chunks.present, grid, reach)
-        side = windows.SIDE if work.part.kind == "window" else 2 * reach + _PROBE_INSIDE
+        for chunks in self._read_by(work):
+            idle &= ~chunks.grid.reached(chunks.present, grid, work.halo + work.part.filter_halo)
         states = np.full(grid.counts, TODO, np.int32)
         for state in (EMPTY, FULL) if layer else (EMPTY,):
             alike = idle & ~layer.grid.reached(layer.states != state, grid, work.halo) if layer else idle
-            if alike.any():
-                ((_, result),) = self.crew.run([(None, partial(work.probe, side, state))], 1)
-                if result == EMPTY or (result != MIXED and not isinstance(work.after, OutputFiles)):
-                    states[alike] = result
+            result = self._probe(work, name, state) if alike.any() else MIXED
+            if result == EMPTY or (result != MIXED and not isinstance(work.after, OutputFiles)):
+                states[alike] = result
         return states
+
+    def _probe(self, work: Work, name: str, state: int) -> int:
+        side = windows.SIDE if work.part.kind == "window" else 2 * (work.halo + work.part.filter_halo) + _PROBE_INSIDE
+        calls = [(state, partial(work.probe, side, state))]
+        return int(self.journal.remembered(f"{name}-probe{state}", lambda: dict(self.crew.run(calls, 1))[state]))
 
     def _decide(self, part: Pass, layer: Layer, scratch: Scratch, title: str) -> tuple[Layer, SelectedFiles]:
         step, shape, counts = part.steps[-1], self.source.shape, layer.grid.counts

@@ -7,10 +7,11 @@ import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 from scrolls import chain, field, in_blocks, store
-from shapes import random_mask, seeds
 
 import sheetlab
+from shapes import random_mask, seeds
 from sheetlab import Mask, Probabilities, Strategy
 from sheetlab.operations import registry
 from sheetlab.operations.registry import all_operations
@@ -213,6 +214,29 @@ def test_windows_judge_each_cube_alone_and_are_announced(monkeypatch, capsys):
             in_blocks(store("p.zarr", values), chain("threshold", ("keep_top_k", {"k": 1})), block), expected
         )
         assert "alone: keep_top_k." in capsys.readouterr().err
+
+
+def test_windows_shrink_to_what_is_present_unless_their_steps_fill_the_void(own_operations, monkeypatch):
+    monkeypatch.setattr(windows, "SIDE", 40)
+    monkeypatch.setattr(windows, "MARGIN", 4)
+    shapes = []
+
+    @sheetlab.operation(reach="window")
+    def swell(mask: Mask, probabilities: Probabilities) -> Mask:
+        shapes.append(mask.shape)
+        return ndimage.binary_dilation(mask, iterations=2) & (probabilities < 1)
+
+    @sheetlab.operation(reach="window")
+    def negate(mask: Mask) -> Mask:
+        return ~mask
+
+    values = np.zeros((40, 40, 104), np.uint8)
+    values[16:24, 16:24, 32:40] = field(9, (8, 8, 8))
+    for strategy in chain("threshold", "swell"), chain("gaussian_smoothing", "threshold", "swell", "negate", "swell"):
+        expected = strategy(values)
+        shapes.clear()
+        assert np.array_equal(in_blocks(store("p.zarr", values), strategy, 40), expected)
+        assert min(shapes) < (40, 40, 40)
 
 
 def test_what_reads_windowed_probabilities_joins_their_window(capsys):

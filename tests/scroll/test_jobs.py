@@ -62,9 +62,8 @@ def test_a_region_of_a_level_keeps_its_place_and_records_its_strategy(cli):
     )
     group.create_array("s0", shape=(40, 40, 60), dtype="u1")
     group.create_array("s1", data=VALUES, chunks=(8, 8, 8))
-    done = cli(
-        *"apply s.zarr --strategy public_notebook --out m.zarr --level 1 --region 3:17,:,10: --workers 0".split()
-    )
+    command = "apply s.zarr --strategy public_notebook --out m.zarr --level 1 --region 3:17,:,10: --workers 0"
+    done = cli(*command.split())
     assert done.returncode == 0, done.stderr
     mask, strategy = open_store("m.zarr"), sheetlab.load_strategy("public_notebook")
     assert np.array_equal(mask.read(), strategy(VALUES[3:17, :, 10:]))
