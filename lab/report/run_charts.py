@@ -43,7 +43,7 @@ def score_against_time(axes: Axes, ranking: Sequence[Trial]) -> None:
     _dots(axes, seconds[~baseline], scores[~baseline], floor, BLUE, "trial", len(ranking))
     if baseline.any():
         axes.plot(seconds[baseline], scores[baseline], "s", color=VERMILION, markersize=6, label="baseline")
-    for rank in np.flatnonzero(baseline):
+    for rank in np.flatnonzero(baseline).tolist():
         name = ranking[rank].name  # the chart's font may lack a user's letters, and has no room for a path
         text = name if name.isascii() and name.isidentifier() and len(name) < 20 else f"#{rank + 1}"
         side = -1 if seconds[rank] ** 2 > seconds.min() * seconds.max() else 1

@@ -45,8 +45,9 @@ class CaseMap:
 
 def case_map(run: Run, leader: Candidate) -> CaseMap:
     listed = run.shortlist if run.finished else [leader, *run.ranking[1 : _TOP - len(run.baselines)], *run.baselines]
-    unique = {candidate.key: candidate for candidate in listed if candidate.search and candidate.key != leader.key}
-    baselines = {trial.key for trial in run.baselines}
+    baselines = {trial.key: trial for trial in run.baselines}
+    # A trial that repeats a baseline goes by the baseline's name.
+    unique = {one.key: baselines.get(one.key, one) for one in listed if one.search and one.key != leader.key}
     # Where there are too many, trials give way to baselines.
     kept = sorted(unique.values(), key=lambda candidate: candidate.key not in baselines)[: _MOST_COLUMNS - 1]
     strategies = (leader, *sorted(kept, key=lambda candidate: -(candidate.objective or 0)))
@@ -54,5 +55,5 @@ def case_map(run: Run, leader: Candidate) -> CaseMap:
     cases = [case for case in run.cases if all(case.id in column for column in columns)]
     rows = sorted(((case, [column[case.id].score for column in columns]) for case in cases), key=lambda row: row[1][0])
     scores = np.array([values for _, values in rows])
-    scale = max(_LEAST_SCALE, float(np.quantile(np.abs(scores - scores[:, :1]), 0.9)))
+    scale = max(_LEAST_SCALE, float(np.quantile(np.abs(scores - scores[:, :1]), 0.75)))
     return CaseMap(strategies, tuple(rows), scores.mean(axis=0).tolist(), fmean(scores.max(axis=1)), scale)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..evaluate import Evaluator
 from ..kernels.bits import BitMask, Mask
+from ..kernels.topology import tiles
 from ..metrics.composite import Score
 from ..metrics.scorer import Feature
 from ..metrics.settings import MetricSettings
@@ -41,6 +42,8 @@ class Slice:
     """Probability, label, before and after."""
     close_up: tuple[int, int, int, int] | None
     """Column, row, width and height of the part with most faults, if the slice is too large to show them well."""
+    seams: tuple[int, ...]
+    """The row and the column where the scorer's tiles meet."""
     before: Score
     after: Score
 
@@ -61,7 +64,8 @@ def slice_case(case: Case, strategy: Strategy, settings: MetricSettings) -> Slic
         panels.append(Panel(_image(_coloured(_plane(mask, axis, index), truth, scored)), _marks(found, axis, index)))
     near = np.abs(positions[:, axis] - index) <= REACH
     close_up = _close_up(np.delete(positions[near], axis, 1), weights[near], grey.shape)
-    return Slice(axis, index, grey.shape, tuple(panels), close_up, scorer(masks[0]), scorer(masks[1]))
+    seams = tuple(span.stop for other, span in enumerate(next(tiles(masks[0].shape))) if other != axis)
+    return Slice(axis, index, grey.shape, tuple(panels), close_up, seams, scorer(masks[0]), scorer(masks[1]))
 
 
 def _weigh(before: Sequence[Feature], after: Sequence[Feature]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:

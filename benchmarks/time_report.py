@@ -1,0 +1,67 @@
+"""The two pages, and the demo."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import sheetlab
+from sheetlab.report.analysis_page import write_analysis_page
+from sheetlab.search.store import Store
+from sheetlab.simulate import write_cases
+from sheetlab.volumes.cases import find_cases
+
+from .harness import Bench, run_python
+
+CONFIG = {"strategies": ["public_notebook"], "baselines": ["raw", "public_notebook"], "prune": False}
+
+
+def run(bench: Bench) -> None:
+    small, many = bench.scratch / "report-small", bench.scratch / "report-many"
+    write_cases(small, count=6, size=48, seed=7)
+    write_cases(many, count=120, size=32, seed=8)
+
+    _time_report(bench, "16 trials, 6 cases of 48³", _sweep(small, small / "run", trials=16))
+    ids = [case.id for case in find_cases(bench.predictions)][:4]
+    full_size = _sweep(bench.data, bench.scratch / "report-large", trials=2, cases=ids, workers=None)
+    _time_report(bench, "with slices of the benchmark's cases", full_size)
+    folder = _sweep(many, many / "run", trials=12)
+    for trials in (200, 2000):
+        _pad(folder, trials)
+        _time_report(bench, f"{trials:,} trials, 120 cases", folder, target=30 / bench.yardstick)
+
+    for name, data in (("6 cases", small), ("120 cases", many)):
+        analysis, page = sheetlab.analyze(data / "predictions", data / "labels", workers=0), data / "analysis.html"
+        bench.call(f"the page of an analysis, {name}", lambda a=analysis, p=page: write_analysis_page(a, p))
+
+    run_python("-m", "sheetlab", "demo", "--out", bench.scratch / "demo")  # compiles
+    bench.command("sheetlab demo", "demo", "--out", bench.scratch / "demo", target=60 / bench.yardstick)
+
+
+def _sweep(data: Path, out: Path, workers: int | None = 0, **options: object) -> Path:
+    paths = {"predictions": data / "predictions", "labels": data / "labels"}
+    return sheetlab.sweep(CONFIG, out, **paths, workers=workers, **options).path
+
+
+def _time_report(bench: Bench, name: str, folder: Path, target: float | None = None) -> None:
+    bench.command(f"sheetlab report, {name}", "report", folder, target=target)
+    size = f"a page of {(folder / 'report.html').stat().st_size / 1e6:.2f} MB"
+    bench.call(f"build_report, {name}", lambda: sheetlab.build_report(folder), note=size)
+
+
+def _pad(folder: Path, count: int) -> None:
+    """Bring a run up to `count` trials with altered copies of its own, each stored in full on every case."""
+    rng = random.Random(count)
+    with Store.open(folder) as store:
+        trials = store.trials()
+        originals = [trial for trial in trials if trial.round][:12]
+        everywhere = store.results(trials[0].key)
+        for number in range(len(trials), count + len(CONFIG["baselines"])):
+            trial, loss = rng.choice(originals), rng.uniform(0.001, 0.05)
+            data = store.data_of(trial.key)
+            key = store.add_strategy(
+                {**data, "steps": [*data["steps"], {"remove_small_objects": {"min_size": number}}]}
+            )
+            for case, result in (everywhere | store.results(trial.key)).items():
+                score = replace(result.score, score=result.score.score - loss)
+                store.add(key, case, replace(result, score=score, objective=result.objective - loss), None)
+            store.add_trials([replace(trial, number=number, key=key, value=trial.value - loss)])
