@@ -1,15 +1,15 @@
 """Ending a search: the shortlist, the winner without its idle steps, and only then their held-out scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from ..errors import SheetlabError
 from ..strategy import Step, Strategy
 from .ledger import Ledger
+from .racing import case_order
 from .records import rank_key, state_of
 from .setup import Setup
 from .shortlist import complementary
@@ -25,41 +25,41 @@ class Conclusion:
         self._setup, self._store, self._ledger = setup, store, ledger
         self._cases = setup.search_ids
 
-    def draw(self, trials: Sequence[TrialRow]) -> dict[str, Any]:
-        """The facts that `Run` reads the winner and the shortlist from."""
-        everywhere = [case.id for case in self._setup.cases]
-        finalists = self._finalists(trials)
-        self._ledger.results(
-            {trial.key: self._ledger.strategy(trial.key) for trial in finalists}, self._cases, describe=True
-        )
-        # A finalist that had been stopped early is now scored in full, and may turn out the best.
-        top = self._ranked(trials)[0]
-        winner, dropped = self._simplify(self._ledger.strategy(top.key), keep_ties=top.round == 0)
-        winner_key = self._ledger.key_of(winner)
-        without = [[self._ledger.key_of(other) if other else None, how] for other, how in _omissions(winner)]
+    def draw(self, trials: Sequence[TrialRow]) -> None:
+        """Store the facts that `Run` reads the winner and the shortlist from.
 
-        listed = [
-            trial
-            for trial in (*finalists, *(t for t in trials if t.round == 0))
-            if self._objective(trial.key) is not None
-        ]
-        listed = [trial for trial in listed if trial.key != top.key]
-        keys = [winner_key, *(trial.key for trial in listed)]
-        results = self._ledger.results(
-            {key: self._ledger.strategy(key) for key in keys}, everywhere, describe=True, timed=False
-        )
-        if errors := [f"case {case}: {result.error}" for case, result in results[winner_key].items() if result.error]:
-            raise SheetlabError(
-                "\n".join([f"the best strategy on the search cases, {winner}, fails on others:", *errors])
-            )
-        shortlist = [t.number for t in listed if not any(result.error for result in results[t.key].values())]
-        return {
+        It goes by what the rounds recorded, not by what the store holds, which an interrupted attempt has added to.
+        """
+        complete = [trial for trial in trials if trial.state == "complete"]
+        finalists = self._finalists(self._best(complete), trials)
+        self._ledger.results(self._strategies(trial.key for trial in finalists), self._cases, describe=True)
+        # A finalist that had been stopped early is now scored in full, and may turn out the best. So may an earlier one.
+        promoted = sorted({*self._store.facts().get("finalists", ()), *(trial.number for trial in finalists)})
+        top = self._best([*complete, *(trials[number] for number in promoted)])
+        winner, dropped = self._simplify(self._ledger.strategy(top.key), keep_ties=top.round == 0)
+        key = self._ledger.key_of(winner)
+        others = [trial for trial in (*finalists, *trials[: len(self._setup.baselines)]) if trial.key != top.key]
+        conclusion = {
             "trial": top.number,
-            "winner": winner_key,
+            "winner": key,
             "dropped": dropped,
-            "without": without,
-            "shortlist": shortlist,
+            "without": [[self._ledger.key_of(other) if other else None, how] for other, how in _omissions(winner)],
+            "shortlist": self._score_everywhere(key, others),
+            "size": self._setup.config.shortlist,
         }
+        self._store.set_facts(conclusion=conclusion, finalists=promoted)
+
+    def _score_everywhere(self, winner: int, others: Sequence[TrialRow]) -> list[int]:
+        """The numbers of those `others` that run on every case, as the winner must."""
+        others = [trial for trial in others if self._objective(trial.key) is not None]
+        strategies = self._strategies([winner, *(trial.key for trial in others)])
+        results = self._ledger.results(strategies, [case.id for case in self._setup.cases], describe=True, timed=False)
+        if errors := [f"\ncase {case}: {result.error}" for case, result in results[winner].items() if result.error]:
+            raise SheetlabError(f"the winner, {strategies[winner]}, fails on held-out cases:{''.join(errors)}")
+        return [trial.number for trial in others if not any(result.error for result in results[trial.key].values())]
+
+    def _strategies(self, keys: Iterable[int]) -> dict[int, Strategy]:
+        return {key: self._ledger.strategy(key) for key in keys}
 
     def _objective(self, key: int) -> float | None:
         results = self._store.results(key)
@@ -67,25 +67,30 @@ class Conclusion:
             return None
         return fmean(results[case].objective or 0 for case in self._cases)
 
-    def _ranked(self, trials: Sequence[TrialRow]) -> list[TrialRow]:
-        complete = [(trial, value) for trial in trials if (value := self._objective(trial.key)) is not None]
-        if not complete:
+    def _best(self, trials: Sequence[TrialRow]) -> TrialRow:
+        places = {
+            (rank_key(value, trial.round == 0, self._store.data_of(trial.key)), trial.number): trial
+            for trial in trials
+            if (value := self._objective(trial.key)) is not None
+        }
+        if not places:
             limit = self._setup.config.max_seconds
             raise SheetlabError(
                 "no strategy ran on every search case" + (f" within max_seconds ({limit:g})" if limit else "")
             )
-        complete.sort(key=lambda item: rank_key(item[1], item[0].round == 0, self._store.data_of(item[0].key)))
-        return [trial for trial, _ in complete]
+        return places[min(places)]
 
-    def _finalists(self, trials: Sequence[TrialRow]) -> list[TrialRow]:
-        each_once: dict[int, TrialRow] = {}
-        for trial in (self._ranked(trials)[0], *(trial for trial in trials if trial.value is not None)):
-            each_once.setdefault(trial.key, trial)
+    def _finalists(self, leader: TrialRow, trials: Sequence[TrialRow]) -> list[TrialRow]:
+        each_once = {leader.key: leader}
+        for trial in trials:
+            if trial.round and trial.value is not None:
+                each_once.setdefault(trial.key, trial)
         rows = list(each_once.values())
         objectives = np.full((len(rows), len(self._cases)), np.nan)
         for row, trial in zip(objectives, rows, strict=True):
             results = self._store.results(trial.key)
-            row[:] = [results[case].objective if case in results else np.nan for case in self._cases]
+            seen = set(case_order(self._cases, self._setup.config.seed, trial.round)[: trial.seen])
+            row[:] = [results[case].objective if case in seen and case in results else np.nan for case in self._cases]
         values, chains = [trial.value or 0 for trial in rows], [trial.chain for trial in rows]
         return [rows[row] for row in complementary(objectives, values, chains, self._setup.config.shortlist)]
 

@@ -47,7 +47,7 @@ class SweepConfig(Schema):
     time_budget: _Seconds | None = None
     max_seconds: _Seconds | None = None
     prune: bool = True
-    shortlist: Annotated[int, Field(ge=1, le=100, strict=True)] = 8
+    shortlist: Annotated[int, Field(ge=1, le=100, strict=True)] = 6
 
     holdout: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.25
     groups: Path | None = None
@@ -88,9 +88,9 @@ def load_config(source: PathLike | Mapping[str, Any], options: Mapping[str, Any]
     document = Document(Path("config"), source) if isinstance(source, Mapping) else Document.read(_find(source))
     document.check_format(FORMAT)
     config = document.validate(SweepConfig).located(document.path.parent)
-    given = {key: value for key, value in options.items() if value is not None}
+    given = {plain_name(key): value for key, value in options.items() if value is not None}
     overrides = Document(Path("options"), given).validate(SweepConfig).located(Path())
-    config = config.model_copy(update={key: getattr(overrides, key) for key in overrides.model_fields_set})
+    config = config.model_copy(update={key: getattr(overrides, key) for key in given})
     for key in ("predictions", "labels"):
         if getattr(config, key) is None:
             raise InputError(f"{document.path}: no {key} are named; add `{key}: FOLDER`, or give --{key}")

@@ -58,7 +58,6 @@ def _begin(folder: Path, setup: Setup, store: Store) -> None:
         cases=[case.to_data() for case in setup.cases],
         distributions={knob.name: distribution_to_json(knob.distribution) for knob in knobs},
         unused_labels=setup.unused_labels,
-        conclusion=None,
     )
 
 

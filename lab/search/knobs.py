@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import Field, StrictBool
 
@@ -42,6 +43,18 @@ class Knob:
         if range_.step:
             return round((range_.high - range_.low) / range_.step) + 1
         return 1 if self.is_fixed else math.inf
+
+    def moved(self, value: Any, rng: np.random.Generator) -> Any:
+        """Another of its values: any other choice, or a number that is more often near than far."""
+        if isinstance(range_ := self.distribution, CategoricalDistribution):
+            others = [choice for choice in range_.choices if choice != value]
+            return others[rng.integers(len(others))]
+        share = rng.choice([-1, 1]) * math.exp(rng.uniform(math.log(0.03), math.log(0.7)))
+        if range_.log:
+            return nearest(range_, value * (range_.high / range_.low) ** share)
+        return nearest(
+            range_, value + math.copysign(max(abs(share) * (range_.high - range_.low), range_.step or 0), share)
+        )
 
     def value_at(self, index: int) -> Any:
         if isinstance(range_ := self.distribution, CategoricalDistribution):

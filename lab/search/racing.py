@@ -26,8 +26,17 @@ class Runner:
     state: State = "complete"
     value: float | None = None
 
+    @property
+    def seen(self) -> int:
+        return len(self.results)
+
     def objectives(self, cases: Sequence[str]) -> np.ndarray:
         return np.array([self.results[case].objective for case in cases])
+
+
+def case_order(cases: Sequence[str], seed: int, round_: int) -> list[str]:
+    """Another each round, so that the search cannot fit itself to the cases that come first."""
+    return [cases[index] for index in np.random.default_rng([seed, round_, 1]).permutation(len(cases))]
 
 
 def stages(cases: int) -> list[int]:

@@ -3,17 +3,15 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from ..errors import SheetlabError
 from ..strategy import Strategy
 from .ledger import Ledger
-from .racing import Runner, race, stages
+from .racing import Runner, case_order, race, stages
 from .records import Result
 from .sampling import ROUND_SIZE, Grid, Lottery
 from .setup import Setup
 from .space import Point
-from .store import Store, TrialRow
+from .store import Store, TrialRow, best_by_chain
 
 
 class Search:
@@ -65,7 +63,7 @@ class Search:
         runners = [Runner(key, baseline.name) for key, baseline in zip(keys, self._setup.baselines, strict=True)]
         cases = self._setup.search_ids
         race(runners, {}, cases, [len(cases)], lambda *_: results, self._setup.config.max_seconds)
-        trials = [TrialRow(number, 0, r.chain, {}, r.key, r.state, r.value) for number, r in enumerate(runners)]
+        trials = [TrialRow(number, 0, r.chain, {}, r.key, r.state, r.value, r.seen) for number, r in enumerate(runners)]
         self._store.add_trials(trials)
         return trials
 
@@ -84,23 +82,21 @@ class Search:
             self._ledger.results({key: strategies[key] for key in going if key in strategies}, some)
             return {key: self._store.results(key) for key in going}
 
-        order = [cases[index] for index in np.random.default_rng([config.seed, round_, 1]).permutation(len(cases))]
+        order = case_order(cases, config.seed, round_)
         barriers = stages(len(cases)) if config.prune else [len(cases)]
         race(runners, self._champions(earlier), order, barriers, score, config.max_seconds)
         outcomes |= {(runner.chain, runner.key): runner for runner in runners}
         first = len(self.baselines) + len(self.drawn)
         return [
-            TrialRow(number, round_, point.chain, point.parameters, key, outcome.state, outcome.value)
+            TrialRow(number, round_, point.chain, point.parameters, key, outcome.state, outcome.value, outcome.seen)
             for number, (point, key) in enumerate(zip(points, keys, strict=True), first)
             for outcome in [outcomes[point.chain, key]]
         ]
 
     def _champions(self, trials: Sequence[TrialRow]) -> dict[str, Runner]:
-        complete = [trial for trial in trials if trial.state == "complete"]
-        best = {trial.chain: trial for trial in sorted(complete, key=lambda trial: (trial.value, -trial.number))}
         return {
             chain: Runner(trial.key, chain, self._store.results(trial.key), value=trial.value)
-            for chain, trial in best.items()
+            for chain, trial in best_by_chain(trials).items()
         }
 
     def _require_a_result(self) -> None:

@@ -14,13 +14,17 @@ from ..errors import InputError
 from ..strategy import Strategy
 from .knobs import Knob, nearest
 from .space import Chain, Point
-from .store import TrialRow
+from .store import TrialRow, best_by_chain
 
 ROUND_SIZE = 16
 
 _RANDOM_TRIALS = 6  # of a chain, before TPE has anything to model
 # TPE's time grows with its history, so it is shown a chain's best trials and its latest ones.
 _BEST_SHOWN, _LATEST_SHOWN = 40, 160
+# TPE finds good regions but is slow to climb within one, so this share of trials step away from a chain's best.
+_NEIGHBOUR_SHARE = 0.5
+_MOVES = 2
+_TRIES_FOR_NEIGHBOUR = 8
 _TRIES_FOR_NEW = 4
 _TRIES_FOR_VALID = 300
 
@@ -71,6 +75,7 @@ class Lottery:
             history[trial.chain].append(trial)
         untried = [chain for chain in self._chains if not history[chain.name]]
         odds = self._odds(history)
+        leaders = best_by_chain(earlier)
         tried = {trial.key for trial in earlier}
         studies: dict[str, optuna.Study] = {}
         points: list[Point] = []
@@ -84,6 +89,8 @@ class Lottery:
             if chain.name not in studies:
                 studies[chain.name] = self._study(chain, history[chain.name], int(rng.integers(2**32)))
             point = _start_of(chain) if first else None
+            if self._learns and chain.name in leaders and rng.random() < _NEIGHBOUR_SHARE:
+                point = _neighbour(chain, leaders[chain.name], rng, is_new)
             points.append(point or _sample(chain, studies[chain.name], rng, is_new))
         return points[begun:]
 
@@ -122,6 +129,20 @@ def _new_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
 def _start_of(chain: Chain) -> Point | None:
     with suppress(InputError):
         return chain.point(lambda knob: knob.start) if chain.has_start else None
+    return None
+
+
+def _neighbour(
+    chain: Chain, leader: TrialRow, rng: np.random.Generator, is_new: Callable[[Point], bool]
+) -> Point | None:
+    """The chain's best with a knob or two moved, if a few tries find that valid and new."""
+    knobs = [knob for knob in chain.knobs if knob.name in leader.parameters]
+    for _ in range(_TRIES_FOR_NEIGHBOUR if knobs else 0):
+        moves = [knobs[index] for index in rng.integers(len(knobs), size=rng.integers(1, _MOVES + 1))]
+        values = {**leader.parameters, **{knob.name: knob.moved(leader.parameters[knob.name], rng) for knob in moves}}
+        with suppress(InputError):
+            if is_new(point := chain.point(lambda knob, values=values: values.get(knob.name, knob.start))):  # type: ignore[misc]
+                return point
     return None
 
 

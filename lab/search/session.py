@@ -42,6 +42,9 @@ def sweeping(setup: Setup, folder: Path, workers: int | None, scheduler: str | N
         with monitoring(setup.trials, deadline) as monitor:
             ledger = Ledger(setup, store, pool, module_names(setup), monitor.scored)
             search = Search(setup, store, ledger)
+            concluded = store.facts().get("conclusion")
+            if concluded and (len(search.drawn) < setup.trials or concluded["size"] != setup.config.shortlist):
+                store.set_facts(conclusion=(concluded := None))
             leader, next_export = None, 0.0
             for trials in chain([search.trials], search.rounds(deadline)):
                 dashboard.add(trials, {trial.key: chain_text(store.data_of(trial.key)) for trial in trials})
@@ -53,9 +56,9 @@ def sweeping(setup: Setup, folder: Path, workers: int | None, scheduler: str | N
                     write_scores(Run.open(folder))
                     next_export = started + (time.monotonic() - started) / _EXPORT_SHARE
             monitor.concluding()
-            conclusion = Conclusion(setup, store, ledger).draw(search.trials)
+            if not concluded:
+                Conclusion(setup, store, ledger).draw(search.trials)
         pool.close()
-        store.set_facts(conclusion=conclusion)
         run = Run.open(folder)
         write_scores(run)
         write_best(run)

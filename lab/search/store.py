@@ -27,7 +27,8 @@ PRAGMA user_version = {FORMAT};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE strategies (key INTEGER PRIMARY KEY, data TEXT NOT NULL UNIQUE);
 CREATE TABLE trials (
-    number INTEGER PRIMARY KEY, round INTEGER, chain TEXT, parameters TEXT, key INTEGER, state TEXT, value REAL);
+    number INTEGER PRIMARY KEY, round INTEGER, chain TEXT, parameters TEXT, key INTEGER, state TEXT, value REAL,
+    seen INTEGER);
 CREATE TABLE results (
     key INTEGER, case_id TEXT, objective REAL, seconds REAL, error TEXT,
     score REAL, surface_dice REAL, voi_score REAL, voi_split REAL, voi_merge REAL, topo_score REAL, counts TEXT,
@@ -48,6 +49,14 @@ class TrialRow:
     state: State
     value: float | None
     """Its mean objective; an estimate if it was pruned."""
+    seen: int = 0
+    """How many cases it reached, in its round's order."""
+
+
+def best_by_chain(trials: Iterable[TrialRow]) -> dict[str, TrialRow]:
+    """Each chain's best complete trial; the earliest of equals."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return {trial.chain: trial for trial in sorted(complete, key=lambda trial: (trial.value, -trial.number))}
 
 
 class Store:
@@ -108,7 +117,7 @@ class Store:
         return [replace(TrialRow(*row), parameters=json.loads(row[3])) for row in rows]
 
     def add_trials(self, trials: Iterable[TrialRow]) -> None:
-        rows = [(t.number, t.round, t.chain, json.dumps(t.parameters), t.key, t.state, t.value) for t in trials]
+        rows = [astuple(replace(trial, parameters=json.dumps(trial.parameters))) for trial in trials]  # type: ignore[arg-type]
         self._replace_all("trials", rows)
 
     def results(self, key: int) -> dict[str, Result]:

@@ -1,0 +1,126 @@
+import json
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import optuna
+import psutil
+import pytest
+from filelock import FileLock
+from processes import wait_until, wait_until_gone
+
+import sheetlab
+from sheetlab import InputError, Run
+from sheetlab.operations import registry
+from sheetlab.search.store import Store
+
+
+def stored_results(folder):
+    if not (folder / "run.db").exists():
+        return 0
+    with closing(sqlite3.connect(folder / "run.db", timeout=60)) as db:
+        return db.execute("SELECT count(*) FROM results").fetchone()[0]
+
+
+def test_a_killed_run_finishes_with_other_workers_as_if_undisturbed(base, finished, sweep, outcome, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(json.dumps(base))
+    command = [sys.executable, "-m", "sheetlab", "sweep", "sweep.yaml", "--out", "run", "--workers", "2"]
+    parent = psutil.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
+    wait_until(lambda: stored_results(tmp_path / "run") > 30)
+    family = parent.children(recursive=True)
+    parent.send_signal(signal.SIGKILL)
+    parent.wait()
+    wait_until_gone(family)
+    assert outcome(sweep(workers=3)) == outcome(finished)
+
+
+def test_a_run_interrupted_again_and_again_loses_nothing(finished, sweep, outcome, monkeypatch, tmp_path):
+    add, added = Store.add, []
+
+    def add_then_interrupt(store, key, case, result, features):
+        add(store, key, case, result, features)
+        added.append((key, case, features is None))
+        if len(added) % 45 == 0:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Store, "add", add_then_interrupt)
+    while True:
+        try:
+            run = sweep()
+            break
+        except KeyboardInterrupt:
+            with pytest.raises(InputError, match="has not finished"):
+                _ = Run.open(tmp_path / "run").winner
+    assert outcome(run) == outcome(finished)
+    assert len(set(added)) == len(added) > 90
+    assert len(optuna.load_study(study_name=None, storage=f"sqlite:///{run.path}/study.db").trials) == 37
+
+
+def test_an_extended_run_has_the_trials_of_a_longer_one(finished, sweep, tmp_path):
+    sweep(trials=21)
+    (tmp_path / "run/study.db").unlink()
+    extended = sweep()
+    with Store.open(extended.path) as ours, Store.open(finished.path) as theirs:
+        facts = [[(t.round, t.parameters, t.state, t.value) for t in store.trials()] for store in (ours, theirs)]
+    assert facts[0] == facts[1]
+    assert len(optuna.load_study(study_name=None, storage=f"sqlite:///{extended.path}/study.db").trials) == 37
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"seed": 1}, "seed changed from 0 to 1"),
+        ({"prune": False}, "prune changed"),
+        ({"metric": {"voi_alpha": 1}}, "voi_alpha changed from 0.3 to 1.0"),
+        ({"steps": [{"threshold": {"level": [0.4, 0.5]}}]}, "the range of threshold.level changed"),
+        ({"baselines": ["raw", "median_vote"]}, "the baseline median_vote is new"),
+        ({"cases": ["case01", "case02"]}, "case case03 is gone"),
+    ],
+)
+def test_a_changed_config_is_refused_by_name_and_the_run_is_untouched(base, finished, keys, message):
+    before = (finished.path / "run.db").read_bytes()
+    with pytest.raises(InputError, match=message):
+        sheetlab.sweep(base | keys, finished.path, workers=0)
+    assert (finished.path / "run.db").read_bytes() == before
+
+
+def test_data_may_move_but_not_change(data, sweep, tmp_path):
+    sweep(trials=1)
+    labels = shutil.copytree(data / "labels", tmp_path / "labels")
+    assert sweep(trials=1, labels=str(labels)).cases[0].files.label.path == labels / "case01.tif"
+    shutil.copyfile(labels / "case01.tif", labels / "case04.tif")
+    with pytest.raises(InputError, match="the data of case case04 changed"):
+        sweep(trials=1, labels=str(labels))
+
+
+def test_a_change_to_an_operations_helper_is_refused_by_name(sweep, module):
+    source = "def keep(mask):\n return {}mask\n@operation\ndef mine(mask: Mask) -> Mask:\n return keep(mask)"
+    sweep(modules=module(source.format("")), steps=["threshold", "mine"], trials=1)
+    del registry._operations["mine"]
+    with pytest.raises(InputError, match="the operation mine changed"):
+        sweep(modules=module(source.format("~")), steps=["threshold", "mine"], trials=1)
+
+
+def test_a_folder_in_use_or_with_other_files_is_refused(sweep, data, tmp_path):
+    with FileLock(tmp_path / "run/.lock"), pytest.raises(InputError, match="another sweep is running"):
+        sweep()
+    (tmp_path / "run/best.yaml").write_text("mine")
+    with pytest.raises(InputError, match=r"holds best\.yaml"):
+        sweep()
+    with pytest.raises(InputError, match="would change the input"):
+        sweep(out=data / "predictions")
+    assert (tmp_path / "run/best.yaml").read_text() == "mine"
+    assert ".lock" not in os.listdir(data / "predictions")
+
+
+def test_what_is_no_run_or_a_later_one_is_refused(finished, tmp_path):
+    with pytest.raises(InputError, match="not a sweep's folder"):
+        Run.open(tmp_path)
+    with closing(sqlite3.connect(shutil.copy(finished.path / "run.db", tmp_path))) as db:
+        db.execute("PRAGMA user_version = 2")
+    with pytest.raises(InputError, match="later sheetlab"):
+        Run.open(tmp_path)

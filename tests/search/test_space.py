@@ -1,0 +1,119 @@
+import math
+from itertools import product
+
+import pytest
+
+from sheetlab import InputError
+from sheetlab.catalogue import family_members, named_strategy
+from sheetlab.operations.registry import all_operations
+from sheetlab.search.config import load_config
+from sheetlab.search.sampling import Grid, Lottery
+from sheetlab.search.setup import set_up
+
+
+@pytest.fixture
+def read(base, tmp_path):
+    def from_text(text, **options):
+        (tmp_path / "sweep.yaml").write_text(text)
+        paths = {key: base[key] for key in ("predictions", "labels")}
+        return set_up(load_config(tmp_path / "sweep.yaml", paths | options))
+
+    return from_text
+
+
+def draw(setup, count, begun=0):
+    return Lottery(setup.chains, 0, learns=True, key_of=lambda _: None).draw(1, [], begun, count)
+
+
+def test_a_grid_holds_every_valid_combination_of_every_branch_once(read):
+    setup = read("""
+sampler: grid
+steps:
+  - one_of:
+      - threshold: {level: {min: 0.3, max: 0.55, step: 0.1}}
+      - hysteresis: {low: [0.4, 0.8], high: 0.7}
+  - optional: [{median_vote: {rounds: [1, 2]}}, {keep_top_k: {k: 3}}]
+""")
+    cuts = ["threshold(level=0.3)", "threshold(level=0.4)", "threshold(level=0.5)", "hysteresis(low=0.4, high=0.7)"]
+    tails = ["", *(f" > median_vote(rounds={rounds}) > keep_top_k(k=3)" for rounds in (1, 2))]
+    drawn = [str(point.strategy) for point in Grid(setup.chains, 5, 0).draw(1, [], 0, 99)]
+    assert sorted(drawn) == sorted(map("".join, product(cuts, tails)))
+    assert [str(point.strategy) for point in Grid(setup.chains, 5, 7).draw(1, [], 0, 99)] == drawn[7:]
+
+
+def test_ranges_default_to_the_operations_own(read):
+    (knob,) = read("steps: [threshold]").chains[0].knobs
+    declared = all_operations()["threshold"].parameters["level"].range
+    assert (knob.name, knob.distribution.low, knob.distribution.high) == ("threshold.level", *declared.search)
+
+
+def test_named_strategies_are_first_tried_as_they_are(read):
+    setup = read("strategies: [first_place]\nfamilies: [threshold]")
+    expected = [named_strategy("first_place"), *family_members("threshold")]
+    assert [point.strategy for point in draw(setup, len(expected))] == expected
+
+
+def test_points_are_valid_new_and_the_same_however_many_are_drawn(read):
+    setup = read("steps: [{hysteresis: {low: {min: 0.3, max: 0.9}, high: {min: 0.3, max: 0.9}}}]")
+    points = draw(setup, 16)
+    assert len({point.strategy for point in points}) == 16
+    assert all(point.parameters["hysteresis.low"] <= point.parameters["hysteresis.high"] for point in points)
+    assert draw(setup, 5) + draw(setup, 11, begun=5) == points
+
+
+def test_ranges_without_a_valid_point_are_refused(read):
+    with pytest.raises(InputError, match=r"no valid strategy: low .* must not be above high"):
+        draw(read("steps: [{hysteresis: {low: [0.8, 0.9], high: 0.5}}]"), 1)
+
+
+@pytest.mark.parametrize("name", ["public-notebook", "families", "everything"])
+def test_the_ready_configs_give_strategies(base, name):
+    setup = set_up(load_config(name, {key: base[key] for key in ("predictions", "labels")}))
+    assert len({point.strategy for point in draw(setup, 16)}) > 12
+    assert [b.name for b in setup.baselines] == [*(s.name for s in family_members("published")), "default"]
+    if name == "everything":
+        assert setup.operations.keys() == {n for n, o in all_operations().items() if o.family != "user"}
+    if name == "public-notebook":
+        assert math.isfinite(setup.chains[0].size)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "trails: 5\nsteps: [threshold]",
+            r"sweep.yaml, line 1 \(trails\): unknown key 'trails'; did you mean 'trials'",
+        ),
+        ("steps:\n- threshold:\n    levl: 1", r"line 3 .*did you mean 'level'"),
+        ("steps:\n- threshold: {level: [0.5, 2]}", r"line 2 .*level must be a number from 0 to 1, not 2"),
+        ("steps:\n- threshold: {level: {min: 0.6, max: 0.4}}", r"min \(0.6\) is above max"),
+        ("steps:\n- threshold: {level: {low: 0.1, high: 0.4}}", r"line 2 .*min.*max"),
+        ("steps:\n- optional: threshold\n- median_vote", r"line 3 .*median_vote works on a mask"),
+        ("steps:\n- one_of: [threshold, gaussian_smoothing]", r"must end in a mask"),
+        ("steps:\n- one_of: threshold", r"list the steps"),
+        ("families: [ribon]", r"did you mean 'ribbon'"),
+        ("baselines: [rwa]\nsteps: [threshold]", r"line 1 .*unknown strategy 'rwa'"),
+        ("trials: 5", r"nothing to search"),
+        ("holdout: 25\nsteps: [threshold]", r"holdout.*less than 1"),
+        ("cases: [00123]\nsteps: [threshold]", r"ids in quotes"),
+        ("fusion: {how: max}\nsteps: [threshold]", r"only one source"),
+        (
+            "sampler: grid\nsteps: [{threshold: {level: {min: 0.1234, max: 0.5}}}]",
+            r"needs a step or a list for threshold.level",
+        ),
+        ("sampler: grid\nstrategies: [public_notebook]", r"the grid has [\d,]+ points"),
+        ("format: 2\nnovelty: 1", r"later sheetlab"),
+    ],
+)
+def test_a_bad_config_is_refused_with_its_line_and_cause(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_paths_are_relative_to_the_config_and_options_win(data, tmp_path, monkeypatch):
+    (tmp_path / "configs").mkdir()
+    (tmp_path / "configs/a.yaml").write_text("Predictions: p\nlabels: l\ntrials: 5\nSampler: TPE")
+    monkeypatch.chdir(tmp_path)
+    config = load_config("configs/a.yaml", {"labels": "mine", "trials": 0, "seed": None}).config
+    assert (config.predictions, config.labels) == (tmp_path / "configs/p", tmp_path / "mine")
+    assert (config.trials, config.seed, config.sampler) == (0, 0, "tpe")

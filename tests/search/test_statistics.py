@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sheetlab import InputError, Score
+from sheetlab.metrics.settings import MetricSettings
+from sheetlab.search.gains import Gain, bootstrap_interval
+from sheetlab.search.objective import guarded_score
+from sheetlab.search.racing import Runner, race, stages
+from sheetlab.search.records import Result
+from sheetlab.search.shortlist import complementary
+from sheetlab.search.split import hold_out, read_groups
+
+KAGGLE = MetricSettings()
+
+
+def scored(*counts):
+    return Score.from_terms(0.9, 1.0, 1.0, counts, KAGGLE)
+
+
+def test_a_planted_cavity_lifts_the_official_score_but_not_the_objective():
+    plain, planted = scored((5, 40, 10), (0, 90, 0), (0, 0, 0)), scored((5, 40, 10), (0, 90, 0), (0, 1, 0))
+    assert planted.score > plain.score + 0.01
+    assert guarded_score(planted, KAGGLE) == guarded_score(plain, KAGGLE) == plain.score
+
+
+@given(st.integers(0, 9), st.integers(9, 200), st.integers(0, 5), st.integers(0, 5))
+def test_no_spurious_feature_ever_raises_the_objective(matched, pieces, tunnels, cavities):
+    clean = scored((matched, pieces, 9), (0, 0, 0), (0, 0, 0))
+    faulty = scored((matched, pieces, 9), (0, tunnels, 0), (0, cavities, 0))
+    assert guarded_score(faulty, KAGGLE) <= min(faulty.score, clean.score)
+
+
+def test_cavities_that_the_label_has_count_in_full():
+    score = scored((1, 40, 10), (0, 0, 0), (2, 2, 2))
+    assert guarded_score(score, KAGGLE) == score.score
+
+
+@pytest.mark.parametrize(
+    ("differences", "verdict"),
+    [
+        ([0.1], "too few cases"),
+        ([0.1, 0.11, 0.12], "too few cases"),
+        ([0.1, 0.11, 0.12] * 2, "better"),
+        ([-0.1, -0.11, -0.12] * 2, "worse"),
+        ([0.1, -0.09] * 5, "within noise"),
+        ([0.3] + [0.0] * 9, "within noise"),
+    ],
+)
+def test_verdicts(differences, verdict):
+    gain = Gain.of("raw", differences)
+    assert (gain.verdict, gain.gain) == (verdict, pytest.approx(np.mean(differences)))
+
+
+def test_the_interval_covers_the_true_mean_as_often_as_it_claims():
+    intervals = np.array([bootstrap_interval(sample) for sample in np.random.default_rng(0).normal(size=(300, 8))])
+    assert 0.92 <= np.mean((intervals[:, 0] < 0) & (intervals[:, 1] > 0)) <= 0.98
+
+
+def run_race(table, chains):
+    cases, asked = [str(case) for case in range(table.shape[1])], set()
+
+    def score(keys, some):
+        asked.update((key, case) for key in keys for case in some)
+        return {key: {case: Result(None, table[key, int(case)], 0.0) for case in some} for key in keys}
+
+    runners = [Runner(key, chain) for key, chain in enumerate(chains)]
+    race(runners, {}, cases, stages(len(cases)), score, None)
+    return runners, len(asked)
+
+
+def test_a_race_finds_the_best_among_cases_of_very_different_difficulty():
+    rng = np.random.default_rng(1)
+    quality = rng.uniform(0, 0.1, 32)
+    table = quality[:, None] + rng.uniform(0.3, 0.8, 60) + rng.normal(0, 0.004, (32, 60))
+    runners, evaluations = run_race(table, ["a"] * 32)
+    assert max(runners, key=lambda runner: runner.value).key == table.mean(axis=1).argmax()
+    assert evaluations < table.size / 3
+    assert np.corrcoef(quality, [runner.value for runner in runners])[0, 1] > 0.95
+    fewer, _ = run_race(table[:9], ["a"] * 9)
+    assert [(r.state, r.value) for r in fewer] == [(r.state, r.value) for r in runners[:9]]
+
+
+def test_each_chains_best_is_scored_in_full_and_few_cases_are_never_pruned():
+    table = np.array([[0.9], [0.1], [0.1]]).repeat(20, axis=1)
+    assert [runner.state for runner in run_race(table, "aab")[0]] == ["complete", "pruned", "complete"]
+    assert [stages(cases) for cases in (1, 4)] == [[1], [4]]
+
+
+def test_the_shortlist_prefers_specialists_to_near_copies_of_the_best():
+    table = np.array([[7, 7, 7, 7], [7, 7, 7, 7], [7, 7, 7, 6.9], [9, 9, 1, 1], [np.nan, np.nan, 9, 9], [5, 5, 5, 5]])
+    assert complementary(table, np.nanmean(table, axis=1), "aaaaab", 9) == [0, 3, 4, 5, 2]
+
+
+@given(st.lists(st.sampled_from("abcdef"), min_size=1, max_size=40), st.floats(0.01, 0.99), st.integers(0, 9))
+def test_groups_are_held_out_whole_and_both_sides_have_one(members, share, seed):
+    groups = {str(case): group for case, group in enumerate(members)}
+    held = hold_out(groups, share, seed)
+    assert not {groups[case] for case in held} & {groups[case] for case in groups.keys() - held}
+    assert len(held) < len(groups)
+    assert bool(held) == (len(set(members)) > 1)
+
+
+@pytest.mark.parametrize(("cases", "held"), [(1, 0), (2, 1), (3, 1), (12, 3), (60, 15)])
+def test_a_quarter_is_held_out(cases, held):
+    assert len(hold_out({str(case): str(case) for case in range(cases)}, 0.25, 0)) == held
+
+
+def test_groups_come_from_kaggles_table_even_after_a_spreadsheet(tmp_path):
+    (table := tmp_path / "train.csv").write_bytes(b"\xef\xbb\xbfID;Scroll ID\r\n7;A\r\n\r\n12;B\r\n99;C\r\n")
+    assert read_groups(table, None, ["007", "12"]) == {"007": "A", "12": "B"}
+    with pytest.raises(InputError, match=r"train\.csv: no row for case '13'"):
+        read_groups(table, None, ["13"])
