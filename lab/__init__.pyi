@@ -4,6 +4,7 @@ from .commands.apply import apply as apply
 from .commands.catalogue import list_operations as list_operations
 from .commands.catalogue import list_strategies as list_strategies
 from .commands.demo import demo as demo
+from .commands.faults import locate_faults as locate_faults
 from .commands.ingest import ingest as ingest
 from .commands.predict import predict as predict
 from .commands.recommend import recommend as recommend

@@ -108,14 +108,14 @@ def _flood(
         _push(state, levels, ends, following, voxel)
     level = 255
     while level >= 0:
-        voxel = np.int64(ends[0, level])
+        voxel = ends[0, level]
         if not voxel:
             level -= 1
             continue
         ends[0, level] = following[voxel]
         around = ready = 0
         for k in range(26):
-            neighbour = np.int64(state[np.uint64(voxel + steps[k])])
+            neighbour = int(state[np.uint64(voxel + steps[k])])
             around |= (neighbour & _PRESENT) << k
             ready |= int(neighbour & (_WAITING | _HELD if k < 6 else _HELD) != 0) << k
         if not _may_flip(around, ranks, most_pieces):

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from .bits import BitMask, Mask
+from .bits import BitMask
 from .jit import helper, kernel
 from .ridges import Floats, Numbers
 from .words import ONE, Words, is_set
 
 _ITERATIONS = 30  # on each grid: the coarser ones have already settled all but the fine detail
-_TENSION = 0.01
 
 
 def fit_plate(weights: Floats, targets: Floats, stiffness: float, start: Floats | None = None) -> Floats:
-    """The heights that minimise weights * (heights - targets)² + stiffness * curvature², summed over the grid."""
+    """The heights that minimise weights * (heights - targets)² + stiffness * curvature², summed over the grid.
+
+    Without a `start`, it starts from the same fit on a grid of half the size.
+    """
     if start is None:
         start = np.full(weights.shape, (weights * targets).sum() / weights.sum())
         if max(weights.shape) > 6:
@@ -25,6 +27,7 @@ def fit_plate(weights: Floats, targets: Floats, stiffness: float, start: Floats 
 
 
 def _halved(grid: Floats) -> Floats:
+    """Every other node, with half of what lies on either side of it."""
     for _ in range(2):
         padded = np.zeros((len(grid) // 2 * 2 + 3, grid.shape[1]))
         padded[1 : len(grid) + 1] = grid
@@ -105,10 +108,10 @@ def draw_slab(layers: Floats, to_grid: Floats, seeds: Numbers, slab: BitMask) ->
     `layers` is (rows, columns, 3): the middle height, half the slab's extent along the height, and a number that
     is positive where the slab exists. `to_grid` is the (3, 4) affine map from a voxel to its (row, column, height).
     """
-    drawn = BitMask.empty(slab.shape)
-    stack = np.empty((len(seeds) + slab.size, 3), np.int32)
+    seen = BitMask.empty(slab.shape)
+    stack = np.empty((len(seeds) + slab.size, 3), np.int32)  # only the start of it is ever touched
     stack[: len(seeds)] = seeds
-    _draw(layers, to_grid, stack, len(seeds), slab.width, drawn.words, slab.words)
+    _draw(layers, to_grid, stack, len(seeds), slab.width, seen.words, slab.words)
 
 
 @helper
@@ -124,7 +127,7 @@ def _between(layers: Floats, layer: int, u: float, v: float) -> float:
 def _draw(layers: Floats, to_grid: Floats, stack: Numbers, count: int, width: int, seen: Words, slab: Words) -> None:
     while count:
         count -= 1
-        z, y, x = np.int64(stack[count, 0]), np.int64(stack[count, 1]), np.int64(stack[count, 2])
+        z, y, x = stack[count, 0], stack[count, 1], stack[count, 2]
         u = to_grid[0, 0] * z + to_grid[0, 1] * y + to_grid[0, 2] * x + to_grid[0, 3]
         v = to_grid[1, 0] * z + to_grid[1, 1] * y + to_grid[1, 2] * x + to_grid[1, 3]
         height = to_grid[2, 0] * z + to_grid[2, 1] * y + to_grid[2, 2] * x + to_grid[2, 3]

@@ -37,6 +37,7 @@ class Ridge(NamedTuple):
 
 
 def find_ridge(smooth: Probabilities, within: BitMask) -> Ridge:
+    """The points, among the voxels of `within`, where `smooth` peaks across a sheet."""
     cells = np.full([-(-n // CELL) for n in smooth.shape], -1, np.int32)
     points = np.empty((cells.size, 7))
     points = points[: _find_points(kernel_input(smooth), within.words, cells, points)]
@@ -134,12 +135,8 @@ def _find_points(smooth: Probabilities, within: Words, cells: Numbers, points: F
                 point[axis] += shift
                 flanks = 0.0
                 for side in (-_FLANK, _FLANK):
-                    c, b, a = (
-                        int(point[0] + side * nz + 0.5),
-                        int(point[1] + side * ny + 0.5),
-                        int(point[2] + side * nx + 0.5),
-                    )
-                    flanks += _at(smooth, c, b, a) / 2
+                    fz, fy, fx = point[0] + side * nz, point[1] + side * ny, point[2] + side * nx
+                    flanks += _at(smooth, int(fz + 0.5), int(fy + 0.5), int(fx + 0.5)) / 2
                 point[6] = (peak - flanks) * flatness
                 if point[6] > 0:
                     cells[cz, cy, cx] = count
@@ -170,17 +167,15 @@ def _find_links(
             for x in range(cells.shape[2]):
                 i = cells[z, y, x]
                 for k in range(13 if i >= 0 else 0):
-                    j = _point_in(
-                        cells, z + stride * (k // 9 - 1), y + stride * (k // 3 % 3 - 1), x + stride * (k % 3 - 1)
-                    )
+                    c, b, a = stride * (k // 9 - 1), stride * (k // 3 % 3 - 1), stride * (k % 3 - 1)
+                    j = _point_in(cells, z + c, y + b, x + a)
                     if j < 0 or sheets[i] == sheets[j]:
                         continue
                     # Along the mean normal, two points of a plane or of an arc are level.
                     cosine = _dot(normals, i, j)
-                    step = _rise(positions, i, j, normals, i) + math.copysign(1, cosine) * _rise(
-                        positions, i, j, normals, j
-                    )
-                    affinity = min(strengths[i], strengths[j]) * cosine**2 * (1 - (step / (2 * _LINK_STEP)) ** 2)
+                    first, second = _rise(positions, i, j, normals, i), _rise(positions, i, j, normals, j)
+                    step = (first + math.copysign(1, cosine) * second) / 2
+                    affinity = min(strengths[i], strengths[j]) * cosine**2 * (1 - (step / _LINK_STEP) ** 2)
                     if affinity > _WEAKEST_AFFINITY:
                         ends[count, 0], ends[count, 1], affinities[count] = i, j, affinity
                         count += 1

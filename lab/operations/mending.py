@@ -34,22 +34,22 @@ def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[B
     for view in boxes:
         # The smallest plug that will do keeps closest to the sheet.
         for size in sorted({min(radius, 1), radius // 2, radius}):
-            if not (parts := faulty(mask.crop(view))).any():
+            if not (parts := _faulty(mask.crop(view))).any():
                 break
             unsound = True
             if size:
-                mask = add_apart(mask, _placed(_plugs(parts, probabilities[view], size), view, mask.shape) - mask)
+                mask = add_apart(mask, _placed(_plugged(parts, probabilities[view], size), view, mask.shape) - mask)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
     while unsound:
         unsound = False
         for view in boxes:
-            if (cut := cuts(mask.crop(view), probabilities[view])).any():
+            if (cut := _cuts(mask.crop(view), probabilities[view])).any():
                 mask -= _placed(cut, view, mask.shape)
                 unsound = True
     return mask
 
 
-def faulty(mask: BitMask) -> BitMask:
+def _faulty(mask: BitMask) -> BitMask:
     """The 6-connected components that have a tunnel or a cavity."""
     topology = Topology(mask)
     if topology.betti[1:] == (0, 0):
@@ -57,14 +57,19 @@ def faulty(mask: BitMask) -> BitMask:
     parts = topology.components
     chosen = _euler_characteristics(parts) != 1
     # A cavity can cancel a tunnel in that count. The voxel above a cavity's first belongs to its wall.
-    chosen[parts.at(topology.background.first_voxels[topology.is_cavity] - [1, 0, 0])] = True
+    chosen[parts.at(cavity_positions(topology) - np.array([1, 0, 0]))] = True
     return parts.select(chosen)
+
+
+def cavity_positions(topology: Topology) -> Indices:
+    """(n, 3): each cavity's first voxel."""
+    return topology.background.first_voxels[topology.is_cavity]
 
 
 def _euler_characteristics(parts: Components) -> Indices:
     totals = parts.sizes.copy()
     for dimension in (1, 2, 3):
-        for axes in combinations(np.eye(3, dtype=int), dimension):
+        for axes in combinations(((1, 0, 0), (0, 1, 0), (0, 0, 1)), dimension):
             cells = parts.mask
             for step in axes:
                 cells &= cells.window(step, cells.shape)
@@ -72,9 +77,9 @@ def _euler_characteristics(parts: Components) -> Indices:
     return totals
 
 
-def cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
+def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
     """The voxels left over when each faulty component regrows from its strongest and deepest parts outwards."""
-    unsound = faulty(mask)
+    unsound = _faulty(mask)
     if not unsound.any():
         return unsound
     voxels = unsound.points()
@@ -86,10 +91,9 @@ def cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
     return unsound - grow(label(unsound, 6).first_voxels, voxels, levels, mask.shape)
 
 
-def _plugs(mask: BitMask, probabilities: Probabilities, radius: int) -> BitMask:
-    """Swell the faulty components until their holes shut, then take back all but the membranes across them."""
-    topology = Topology(mask)
-    faults = np.concatenate([tunnel_positions(mask), topology.background.first_voxels[topology.is_cavity]])
+def _plugged(mask: BitMask, probabilities: Probabilities, radius: int) -> BitMask:
+    """The mask, swollen around its faults until they shut, then shrunk back to all but the membranes across them."""
+    faults = np.concatenate([tunnel_positions(mask), cavity_positions(Topology(mask))])
     nearby = dilate(marked(faults, mask.shape), box(2 * radius + 2, 0, 2 * radius + 2), box(0, 2 * radius + 2, 0))
     swollen, shells = mask, []
     for step in range(radius):
@@ -103,25 +107,25 @@ def _plugs(mask: BitMask, probabilities: Probabilities, radius: int) -> BitMask:
 
 
 def _scaled(probabilities: Probabilities, voxels: Indices, top: int) -> NDArray[np.uint8]:
-    return (top * np.clip(probabilities[tuple(voxels.T)], 0, 1)).astype(np.uint8)
+    return np.asarray(top * np.clip(probabilities[tuple(voxels.T)], 0, 1), np.uint8)
 
 
 def _placed(part: BitMask, view: Box, shape: Shape) -> BitMask:
     return part.window([-axis.start for axis in view], shape)
 
 
-def add_apart(mask: BitMask, plugs: BitMask) -> BitMask:
-    """Add the plugs that touch exactly one 26-connected component of the mask."""
-    if not plugs.any():
+def add_apart(mask: BitMask, extra: BitMask) -> BitMask:
+    """Add the pieces of `extra` that do not touch two 26-connected components of the mask."""
+    if not extra.any():
         return mask
-    sheets, pieces = label(mask, 26), label(plugs, 26)
-    voxels = plugs.points()
+    sheets, pieces = label(mask, 26), label(extra, 26)
+    voxels = extra.points()
     piece, touched = pieces.at(voxels), np.tile([[sheets.count], [-1]], pieces.count)
     for step in np.ndindex(3, 3, 3):
         sheet = sheets.at(np.clip(voxels + step - 1, 0, np.subtract(mask.shape, 1)))
         np.minimum.at(touched[0], piece[sheet >= 0], sheet[sheet >= 0])
         np.maximum.at(touched[1], piece, sheet)
-    return mask | pieces.select(touched[0] == touched[1])
+    return mask | pieces.select(touched[0] >= touched[1])
 
 
 def marked(voxels: Indices, shape: Shape) -> BitMask:

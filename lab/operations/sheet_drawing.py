@@ -12,17 +12,17 @@ from .sheet_patches import Patch
 from .sheet_tracing import Sheet
 
 THINNEST = 2.0
-"""The least thickness at which a slab is watertight at any slant."""
+"""A slab this thick is watertight at any slant."""
 
 _SIGHT = 16.0  # how far a sheet looks for its neighbours
 _SPACING, _UNSURE_SPACING = 4.5, 7.5  # the least distance between two sheets' middles
-_PUSH = 0.3  # the weight of a push, where a well seen node has about 1.5
+_PUSH = 0.3  # the weight of a push: a fifth of a clear ridge's
 _ROUNDS = 3
 _CREASE_RADIUS = 4
 _SCRAP = 0.1  # of a sheet's largest piece
 
 
-def spread(sheets: list[Sheet]) -> dict[Patch, Floats]:
+def _spread(sheets: list[Sheet]) -> dict[Patch, Floats]:
     """Push apart the sheets that cross or crowd each other. Returns how far each node is from another sheet."""
     patches = [patch for sheet in sheets for patch in sheet.patches]
     if not patches:
@@ -58,7 +58,7 @@ def draw(sheets: list[Sheet], thickness: float, clearance: float, firm: BitMask,
 
     A sheet thins where it is unsure, and where another would come closer than `clearance`.
     """
-    room = spread(sheets)
+    room = _spread(sheets)
     for sheet in sheets:
         slab = BitMask.empty(taken.shape)
         for patch in sheet.patches:

@@ -1,7 +1,5 @@
 """A patch: part of a sheet, or all of it, as a smooth height map over a plane of its own."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import scipy
 
@@ -9,81 +7,30 @@ from ..kernels.bits import BitMask, Mask, Shape
 from ..kernels.heightmaps import draw_slab, fit_plate
 from ..kernels.ridges import Floats, Ridge
 from ..kernels.words import Indices
+from .sheet_bends import unit, view_direction
 
 _SPACING = 4  # voxels between the nodes of a height map
 _MARGIN = 6  # nodes around the points
-_STEEPEST = 0.35  # the cosine of 70 degrees
-_OUTLIER = 1.0  # voxels from the fit, at which a point keeps a quarter of its weight
-_BAY = 1.15
-_STEEPEST_CORE = 0.7
-_STEEPEST_OVERLAP = 0.5
-_SEAM = 5
-_FLAT = 0.92
-_SURE = 0.3
-_BITE = 0.03
-_TIGHT = 0.93
-FEWEST_POINTS = 20
-Graph = "scipy.sparse.csr_array"
+_OUTLIER = 1.0  # voxels from the plate, at which a point keeps a quarter of its weight
+_SURE = 0.3  # the weight from which a node is sure; on a clear ridge it has about 1.5
+_SEAM = 5  # voxels from the plate, within which another patch's points continue it
+_BAY, _SMALL_BAY = 1.15, 0.5  # a gap is filled if its shore is this many times as long as its mouth
+_SMALL = 0.03  # of the patch's area
 _SQUARE = np.ones((3, 3), np.bool_)
-
-
-def split_at_bends(points: Indices, normals: Floats, graph: Graph) -> list[Indices]:
-    """A sheet's points in overlapping parts that can each be a height map. Those on sharp bends are in none."""
-    normals, links = normals[points], graph[points][:, points]
-    flat = np.linalg.norm(links @ normals, axis=1) > _TIGHT
-    if flat.mean() > _FLAT and _faces_one_way(normals, _STEEPEST):
-        return [points]
-    parts = []
-    for core in _cores(np.flatnonzero(flat), normals, links, 5):
-        in_view = flat & (normals @ _view_direction(normals[core]) > _STEEPEST_OVERLAP)
-        part = np.bincount(core, minlength=len(points)) > 0
-        for _ in range(3):
-            part |= (links @ part > 0) & in_view
-        parts.append(points[part])
-    return parts
-
-
-def _cores(points: Indices, normals: Floats, graph: Graph, depth: int) -> Iterator[Indices]:
-    """Halve each connected piece by the way that its points face, until it faces one way."""
-    _, pieces = scipy.sparse.csgraph.connected_components(graph[points][:, points])
-    for number in np.flatnonzero(np.bincount(pieces) >= FEWEST_POINTS):
-        piece = points[pieces == number]
-        facing = normals[piece]
-        if _faces_one_way(facing, _STEEPEST_CORE):
-            yield piece
-        elif depth:
-            turn = facing @ np.linalg.eigh(np.cov(facing.T))[1][:, -1]
-            first = turn > np.quantile(turn, [0.005, 0.995]).mean()
-            yield from _cores(piece[first], normals, graph, depth - 1)
-            yield from _cores(piece[~first], normals, graph, depth - 1)
-
-
-def _faces_one_way(normals: Floats, cosine: float) -> bool:
-    return bool(np.quantile(normals @ _view_direction(normals), 0.005) > cosine)
-
-
-def _unit(vectors: Floats) -> Floats:
-    return np.asarray(vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12))
-
-
-def _view_direction(normals: Floats) -> Floats:
-    """The direction from which the steepest part of a surface is least steep, roughly."""
-    normals = normals[:: len(normals) // 1500 + 1]
-    direction = _unit(normals.sum(axis=0) + 1e-6 * normals[0])
-    for step in range(4, 24):
-        steepness = np.exp(-8 * normals @ direction)
-        direction = _unit(direction + steepness @ normals / steepness.sum() / step)
-    return direction
 
 
 class Patch:
     """A thin plate through ridge points. Grids have a value for each node; a place is (row, column, height)."""
 
+    heights: Floats
+    _weights: Floats
+    _targets: Floats
+
     def __init__(self, ridge: Ridge, points: Indices, others: Indices, stiffness: float, shape: Shape) -> None:
         """`others` are the sheet's points that this patch leaves to the rest."""
         positions, normals = ridge.positions[points], ridge.normals[points]
-        up = _view_direction(normals)
-        across = _unit(np.cross(up, np.eye(3)[np.argmin(abs(up))]))
+        up = view_direction(normals)
+        across = unit(np.cross(up, np.eye(3)[np.argmin(abs(up))]))
         self._axes = np.array([across / _SPACING, np.cross(up, across) / _SPACING, up])
         self._origin = np.r_[_MARGIN - (positions @ self._axes[:2].T).min(axis=0), 0]
         self._stiffness = stiffness
@@ -93,9 +40,8 @@ class Patch:
         self.sureness: Floats = np.clip(scipy.ndimage.uniform_filter(self._weights, 3) / _SURE, 0.02, 1)
         """From almost 0, where the plate spans a hole, to 1 where it follows a clear ridge."""
         self._outline(places[errors < 2 * _OUTLIER], self.places(ridge.positions[others]), shape)
-        self.surrounded: Indices = points[
-            scipy.ndimage.binary_erosion(self._drawn, _SQUARE, 2).flat[self.nearest_nodes(places)]
-        ]
+        inland = scipy.ndimage.binary_erosion(self._drawn, _SQUARE, 2)
+        self.surrounded: Indices = points[inland.flat[self.nearest_nodes(places)]]
         """Its points that are well inside its outline."""
 
     def places(self, positions: Floats) -> Floats:
@@ -108,9 +54,8 @@ class Patch:
 
     def above(self, places: Floats) -> Floats:
         """How far each place is above the plate."""
-        return np.asarray(
-            places[:, 2] - scipy.ndimage.map_coordinates(self.heights, places[:, :2].T, order=1, mode="nearest")
-        )
+        heights = scipy.ndimage.map_coordinates(self.heights, places[:, :2].T, order=1, mode="nearest")
+        return np.asarray(places[:, 2] - heights)
 
     def nearest_nodes(self, places: Floats) -> Indices:
         """Flat indices. A place beyond the grid gets a node of its edge."""
@@ -144,7 +89,7 @@ class Patch:
 
     def _solve(self, loads: Floats, start: Floats | None) -> None:
         self._targets = loads / np.maximum(self._weights, 1e-12)
-        self.heights: Floats = fit_plate(self._weights, self._targets, self._stiffness, start)
+        self.heights = fit_plate(self._weights, self._targets, self._stiffness, start)
 
     def _fit(self, places: Floats, normals: Floats, strengths: Floats) -> Floats:
         """Fit, then twice again with less weight on outliers. Returns each point's distance from the plate."""
@@ -167,10 +112,10 @@ class Patch:
             kept = trust / (1 + (errors * cosines / _OUTLIER) ** 2) ** 2
             self._weights = gathered(kept)
             self._solve(self._weights * self.heights + gathered(kept * errors), self.heights)
-        return self.above(places) * cosines
+        return np.asarray(self.above(places) * cosines)
 
     def _outline(self, places: Floats, others: Floats, shape: Shape) -> None:
-        """Decide where the plate is sheet: under its points, across its holes, and in its bays at the volume's faces."""
+        """Decide where the plate is sheet: under its points, across its holes, and in bays at the volume's faces."""
         image = scipy.ndimage
         seen = np.zeros(self._grid, np.bool_)
         seen.flat[self.nearest_nodes(places)] = True
@@ -181,8 +126,8 @@ class Patch:
         gaps, count = image.label(~seen & ~outside)
         shore = np.bincount(gaps[image.binary_dilation(seen)], minlength=count + 1)
         mouth = np.bincount(gaps[image.binary_dilation(outside, border_value=1)], minlength=count + 1)
-        small = np.bincount(gaps.ravel()) < _BITE * seen.sum()
-        filled = shore > np.where(small, 0.5, _BAY) * mouth
+        small = np.bincount(gaps.ravel()) < _SMALL * seen.sum()
+        filled = shore > np.where(small, _SMALL_BAY, _BAY) * mouth
         # Where the sheet goes on in another patch, it has turned away and not ended.
         seam = self.nearest_nodes(others[abs(self.above(others)) < _SEAM])
         filled[gaps.flat[seam]] = filled[0] = False
@@ -190,4 +135,5 @@ class Patch:
         sheet.flat[seam] &= image.binary_erosion(sheet | outside).flat[seam]
 
         self.inside: Mask = sheet & ~outside
+        # Drawn on past the faces, so that it ends on them.
         self._drawn: Mask = sheet | (image.binary_dilation(sheet, _SQUARE, 2) & outside)

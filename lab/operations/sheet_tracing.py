@@ -6,21 +6,23 @@ import numpy as np
 import scipy
 
 from ..kernels.bits import BitMask, Mask, Probabilities
+from ..kernels.components import label
 from ..kernels.filters import gaussian
+from ..kernels.morphology import ball, erode
 from ..kernels.ridges import Floats, Numbers, Ridge, find_ridge, group
 from ..kernels.words import Indices
-from .sheet_patches import FEWEST_POINTS, Graph, Patch, split_at_bends
+from .sheet_bends import FEWEST_POINTS, Graph, split_at_bends
+from .sheet_patches import Patch
 
 FIRM = 0.5
 """The probability above which the prediction is taken at its word."""
 
 _SMOOTHING = 1.0
-_CUT = 4
-_POINT_AREA = 7
-_FIRM_SHEET = 0.36  # the mean squared strength that a small sheet needs
-_RIM_SHIFT = 0.8  # how far inwards smoothing draws a point that is on its sheet's rim
+_POINT_AREA = 7  # square voxels of sheet to a ridge point
+_CORNER_STRENGTH = 0.6  # that a small sheet needs on average
+_RIM_SHIFT = 0.5  # voxels by which averaging draws a point inwards if it is on its sheet's rim
 _HINGE_SPAN = 12.0  # voxels between the rims of a fold's two sides
-_HINGE_SHARE = 0.3  # of a sheet's rim, that has to run along the other's
+_HINGE_SHARE = 0.3  # of one side's rim has to run along the other's
 
 
 @dataclass(frozen=True)
@@ -30,43 +32,54 @@ class Sheet:
     """The (z, y, x) of points where it bends too sharply for a patch."""
 
 
+def thick_parts(mask: BitMask) -> BitMask:
+    """The 26-connected components that average more than about 7 voxels through: no ridge stands for those."""
+    parts = label(mask, 26)
+    return parts.select(5 * parts.overlap(erode(mask, ball(3))) > parts.sizes)
+
+
 def trace(
-    probabilities: Probabilities, avoid: BitMask, level: float, longest_gap: int, min_area: int, stiffness: float
+    probabilities: Probabilities, avoid: BitMask, *, level: float, longest_gap: int, min_area: int, stiffness: float
 ) -> list[Sheet]:
-    """The sheets along the ridges above `level`, best supported first."""
+    """The sheets along the ridges above `level` and outside `avoid`, best supported first."""
     smooth = gaussian(probabilities, _SMOOTHING)
     ridge = find_ridge(smooth, BitMask.above(smooth, level) - avoid)
     if not len(ridge.positions):
         return []
     groups, links = group(ridge, longest_gap)
-    graph = _neighbour_means(links, len(groups))
-    on_face = ((ridge.positions < 4) | (ridge.positions > np.subtract(avoid.shape, 5))).any(axis=1)
-    rim = _on_rim(ridge, graph)
+    graph = _graph(links, len(groups))
+    on_face = np.minimum(ridge.positions, np.subtract(avoid.shape, 1) - ridge.positions).min(axis=1) < 4
+    kept = _worth_keeping(groups, ridge.strengths, on_face, min_area)
 
-    sizes, supports = np.bincount(groups), np.bincount(groups, ridge.strengths**2)
-    # A small sheet is real if it is firm and the volume's faces cut it off, as in a corner.
-    cut_off = (np.bincount(groups, on_face) > _CUT * np.sqrt(sizes)) & (supports > _FIRM_SHEET * sizes)
-    kept = np.flatnonzero(
-        (sizes >= FEWEST_POINTS) & (cut_off | (supports >= min(min_area / _POINT_AREA, supports.max() / 4)))
-    )
-    rim &= ~on_face & np.isin(groups, kept)
-    sides = {}
-    for number in kept[np.argsort(-supports[kept], kind="stable")]:
+    patches: list[list[Patch]] = []
+    creases: list[Indices] = []
+    rim = _on_rim(ridge, graph) & ~on_face & np.isin(groups, kept)
+    for number in kept:
         points = np.flatnonzero(groups == number)
         parts = split_at_bends(points, ridge.normals, graph)
-        patches = [Patch(ridge, part, _without(points, part), stiffness, avoid.shape) for part in parts]
-        creases = ridge.positions[_without(points, *parts)]
-        sides[number] = Sheet(patches, creases[_firm(smooth, creases)])
-        for patch in patches:
+        patches.append([Patch(ridge, part, _without(points, part), stiffness, avoid.shape) for part in parts])
+        left_out = _without(points, *parts)
+        creases.append(left_out[_firm(smooth, ridge.positions[left_out])])
+        for patch in patches[-1]:
             rim[patch.surrounded] = False
 
-    numbers, hinges = _hinged(ridge, smooth, groups, np.flatnonzero(rim))
-    sheets = {}
-    for number, side in sides.items():
-        creases = np.concatenate([side.creases, ridge.positions[hinges[groups[hinges[:, 0]] == number].ravel()]])
-        sheet = sheets.get(numbers[number], Sheet([], creases[:0]))
-        sheets[numbers[number]] = Sheet(sheet.patches + side.patches, np.concatenate([sheet.creases, creases]))
-    return list(sheets.values())
+    sheet_of, paths = _hinged(ridge, smooth, groups, np.flatnonzero(rim))
+    sheets = []
+    for sheet in dict.fromkeys(sheet_of[kept]):
+        sides = np.flatnonzero(sheet_of[kept] == sheet)
+        hinges = paths[(sheet_of[groups[paths[:, :2]]] == sheet).all(axis=1)]
+        points = np.concatenate([hinges.ravel(), *(creases[side] for side in sides)])
+        sheets.append(Sheet([patch for side in sides for patch in patches[side]], ridge.positions[points]))
+    return sheets
+
+
+def _worth_keeping(groups: Indices, strengths: Floats, on_face: Mask, min_area: int) -> Indices:
+    """The groups that are sheets, best supported first: large ones, and clear ones that a corner cuts short."""
+    sizes, supports = np.bincount(groups), np.bincount(groups, strengths**2)
+    large = supports >= min(min_area / _POINT_AREA, supports.max() / 4)
+    cut_short = (np.bincount(groups, on_face) > 4 * np.sqrt(sizes)) & (supports > _CORNER_STRENGTH**2 * sizes)
+    kept = np.flatnonzero((sizes >= FEWEST_POINTS) & (large | cut_short))
+    return kept[np.argsort(-supports[kept], kind="stable")]
 
 
 def _without(points: Indices, *parts: Indices) -> Indices:
@@ -74,13 +87,11 @@ def _without(points: Indices, *parts: Indices) -> Indices:
 
 
 def _firm(smooth: Probabilities, positions: Floats) -> Mask:
-    return np.asarray(
-        scipy.ndimage.map_coordinates(smooth, np.moveaxis(positions, -1, 0), order=1, mode="nearest") > FIRM
-    )
+    values = scipy.ndimage.map_coordinates(smooth, np.moveaxis(positions, -1, 0), order=1, mode="nearest")
+    return np.asarray(values > FIRM)
 
 
-def _neighbour_means(links: Numbers, count: int) -> Graph:
-    """The matrix that averages each point with those that it is linked to."""
+def _graph(links: Numbers, count: int) -> Graph:
     rows, columns = (np.concatenate([*ends, np.arange(count, dtype=np.int32)]) for ends in (links.T, links.T[::-1]))
     return scipy.sparse.csr_array(((1 / np.bincount(rows))[rows], (rows, columns)), shape=(count, count))
 
@@ -95,23 +106,20 @@ def _on_rim(ridge: Ridge, graph: Graph) -> Mask:
 def _hinged(ridge: Ridge, smooth: Probabilities, groups: Indices, rim: Indices) -> tuple[Indices, Indices]:
     """Join the groups that end together along a firm ridge: they are the sides of a fold too sharp to follow.
 
-    Returns each group's sheet, and (n, 3) paths across the folds: a point of each side, and one between them.
+    Returns each group's sheet, and (n, 3) firm paths between groups: a point on each rim, and one that they pass.
     """
     pairs = rim[scipy.spatial.KDTree(ridge.positions[rim]).query_pairs(_HINGE_SPAN, output_type="ndarray")]
     pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
-    ends = ridge.positions[pairs]
-    between = scipy.spatial.KDTree(ridge.positions, balanced_tree=False).query(ends.mean(axis=1), 6)[1]
-    along = np.array([0, 1 / 3, 2 / 3])[:, None, None, None, None]
-    pair, choice = np.nonzero(
-        _firm(smooth, along * ends[:, None] + (1 - along) * ridge.positions[between][:, :, None]).all(axis=(0, 3))
-    )
-    paths = np.column_stack([pairs[pair], between[pair, choice]])
+    if not len(pairs):
+        return np.arange(len(groups)), np.empty((0, 3), np.int64)
+    nearest = scipy.spatial.KDTree(ridge.positions, balanced_tree=False).query(ridge.positions[pairs].mean(axis=1), 6)
+    paths = np.column_stack([np.repeat(pairs, 6, axis=0), nearest[1].ravel()])
+    for share in (0, 1 / 3, 2 / 3):
+        stops = ridge.positions[paths]
+        paths = paths[_firm(smooth, share * stops[:, :2] + (1 - share) * stops[:, 2:]).all(axis=1)]
 
     # Each rim point counts once for each other group that it reaches.
     points, reached = np.unique([paths[:, :2].ravel(), groups[paths[:, 1::-1]].ravel()], axis=1)
-    shared = scipy.sparse.csr_array(
-        (1 / np.maximum(np.bincount(groups[rim]), FEWEST_POINTS)[groups[points]], (groups[points], reached)),
-        shape=(len(groups),) * 2,
-    )
-    numbers = scipy.sparse.csgraph.connected_components(shared > _HINGE_SHARE, directed=False)[1]
-    return numbers, paths[numbers[groups[paths[:, 0]]] == numbers[groups[paths[:, 1]]]]
+    shares = 1 / np.maximum(np.bincount(groups[rim]), FEWEST_POINTS)[groups[points]]
+    shared = scipy.sparse.csr_array((shares, (groups[points], reached)), shape=(len(groups), len(groups)))
+    return scipy.sparse.csgraph.connected_components(shared > _HINGE_SHARE, directed=False)[1], paths
