@@ -1,5 +1,6 @@
 """Cases: predictions and labels paired by id."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..files import PathLike
+from ..tables import read_ids
 from .cache import read_uncovered
 from .encoding import decide_encoding, decode, known_encoding
 from .fusion import Fusion
-from .listing import Sources, find_sources, is_collection, list_volumes, read_ids
+from .listing import Sources, case_id, find_sources, is_collection, list_volumes
 from .read import Location, fingerprint
 from .stored import Axes, Shape, naming, shape_text
 
@@ -142,10 +144,10 @@ def find_cases(
 
 def choose_ids(known: Collection[str], only: PathLike | Iterable[str]) -> list[str]:
     """The ids that `only` lists, sorted. Each must be known."""
-    ids = sorted(set(read_ids(only)))
+    ids = sorted(set(map(case_id, read_ids(only)) if isinstance(only, str | os.PathLike) else map(str, only)))
     where = f"{only}: " if isinstance(only, str | Path) else ""
     if not ids:
-        raise InputError(f"{where}no case id is listed; write one on each line")
+        raise InputError(f"{where}no case id is listed")
     if unknown := sorted(set(ids) - set(known)):
         padded = [name for name in known if name.lstrip("0") == unknown[0]]
         hint = f"did {padded[0]!r} lose its leading zeros?" if padded else f"the ids are {_some(sorted(known))}"

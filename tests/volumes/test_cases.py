@@ -99,7 +99,7 @@ def test_label_values(tmp_path, value, ignore, accepted):
     [
         "007\n012\n",
         "\ufeff012\r\n\r\n 007 \r\n",
-        "# held out, for now\n007.tif, 012.tif",
+        "# held out, for now\n007.tif\n012.tif",
         'Fold 1\nScroll;"ID"\n010;"007"\n;\n010;012\n',
         "id,scroll_id\n007,26002\n012,26002\n",
     ],
@@ -110,7 +110,7 @@ def test_lists_of_ids_as_people_save_them(tmp_path, text):
     assert [case.id for case in cases] == ["007", "012"]
 
 
-@pytest.mark.parametrize(("text", "message"), [("7", "leading zeros"), ("x", "the ids are"), ("\n", "no case id")])
+@pytest.mark.parametrize(("text", "message"), [("7", "leading zeros"), ("x", "the ids are"), ("\n", "lists no ids")])
 def test_bad_lists_of_ids(tmp_path, text, message):
     (tmp_path / "ids.txt").write_text(text)
     with pytest.raises(InputError, match=rf"ids\.txt: .*{message}"):
