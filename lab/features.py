@@ -109,7 +109,7 @@ def _tile_topology(mask: BitMask) -> Features:
     for box in tiles(mask.shape):
         tile = Topology(inner.crop(box))
         components, tunnels, cavities = tile.betti
-        sheets = np.count_nonzero(tile.components.sizes > _SHEET_SHARE * tile.mask.size ** (2 / 3))
+        sheets = int(np.count_nonzero(tile.components.sizes > _SHEET_SHARE * tile.mask.size ** (2 / 3)))
         counts += sheets, components - sheets, tunnels, cavities
     return dict(zip(("sheets", "specks", "tunnels", "cavities"), counts.tolist(), strict=True))
 

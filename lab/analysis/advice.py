@@ -15,17 +15,24 @@ _WORTHWHILE = 0.01
 
 
 def family_to_sweep(cases: Sequence[CaseAnalysis]) -> tuple[str | None, str]:
-    """The family and the reason. A wrong cut comes first, because every later step starts from it."""
+    """The family and the reason. Breaks make sheets look thin, and every later step starts from the cut: hence the order."""
     usable = [case for case in cases if is_usable(case)]
     if not usable:
         return None, "No prediction holds any sheet, so no post-processing can help: check the model and the files."
-    family, reason = _fault_of_the_cut(usable) or _fault_of_the_sheets(usable)
-    if family != "repair" and (tunnels := median(case.measures["tunnels"] for case in usable)) >= 1:
+    family, reason = _breaks(usable) or _fault_of_the_cut(usable) or _fault_of_the_sheets(usable)
+    if family != "repair" and (tunnels := _usual(usable, "tunnels")) >= 1:
         typical = _count(tunnels, "tunnel", "tunnels")
         reason += f" Sweep the repair family beside it: a typical case's {typical} may cost more."
     if all(case.kind == "binary" for case in usable):
         reason += " These are masks already; the model's probabilities would give every strategy more to work with."
     return family, reason
+
+
+def _breaks(cases: Sequence[CaseAnalysis]) -> tuple[str, str] | None:
+    continuity = _usual(cases, "continuity")
+    if continuity >= _BROKEN or not _usual(cases, "foreground"):
+        return None
+    return "ribbon", f"Sheets break along z: a typical slice overlaps the next with a Dice of {continuity:.2f}."
 
 
 def _fault_of_the_cut(cases: Sequence[CaseAnalysis]) -> tuple[str, str] | None:
@@ -55,11 +62,7 @@ def _fault_of_the_cut(cases: Sequence[CaseAnalysis]) -> tuple[str, str] | None:
 
 
 def _fault_of_the_sheets(cases: Sequence[CaseAnalysis]) -> tuple[str, str]:
-    pieces, tunnels, cavities, continuity = (
-        median(case.measures[name] for case in cases) for name in ("components", "tunnels", "cavities", "continuity")
-    )
-    if continuity < _BROKEN:
-        return "ribbon", f"Sheets break along z: a typical slice overlaps the next with a Dice of {continuity:.2f}."
+    pieces, tunnels, cavities = (_usual(cases, name) for name in ("components", "tunnels", "cavities"))
     counts = (
         f"At 0.5 a typical case has {_count(tunnels, 'tunnel', 'tunnels')} and {_count(cavities, 'cavity', 'cavities')}"
     )
@@ -71,6 +74,10 @@ def _fault_of_the_sheets(cases: Sequence[CaseAnalysis]) -> tuple[str, str]:
         "threshold",
         f"{counts}, in {_count(pieces, 'piece', 'pieces')}: only the cut and the size filter are left to tune.",
     )
+
+
+def _usual(cases: Sequence[CaseAnalysis], measure: str) -> float:
+    return median(case.measures[measure] for case in cases)
 
 
 def _count(number: float, one: str, many: str) -> str:

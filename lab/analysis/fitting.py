@@ -80,7 +80,8 @@ def _ridge(shared: Array, own: Array, targets: Array, freedom: int) -> Array:
         return float(freedom * np.log(residual) + np.linalg.slogdet(system)[1] - np.log(penalties).sum())
 
     sizes = shared.shape[1], own.shape[1]
-    penalties = min((np.repeat(pair, sizes) for pair in product(_PENALTIES, repeat=2)), key=surprise)
+    options = [np.repeat(pair, sizes) for pair in product(_PENALTIES, repeat=2)]
+    penalties = options[np.argmin([surprise(option) for option in options])]
     signs = np.r_[[signal.sign for signal in OUTPUT_SIGNALS.values()], np.zeros(own.shape[1])]
     bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
     root = np.linalg.cholesky(gram + np.diag(penalties))

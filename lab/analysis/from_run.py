@@ -1,6 +1,7 @@
 """Learning a plan from a sweep's per-case scores."""
 
 from math import inf
+from pathlib import Path
 
 from ..search.gains import ENOUGH_CASES
 from ..search.records import Candidate
@@ -64,9 +65,9 @@ def verdict(lesson: Lesson, cases: str) -> str:
 
 
 def _by_name(run: Run) -> dict[str, Candidate]:
+    """A baseline from a file goes by the file's stem, which another candidate may have too."""
     candidates: dict[str, Candidate] = {}
-    for candidate in run.shortlist:  # a baseline from an earlier run may bear the name of one of this run's trials
-        candidates[f"{candidate.name} ({candidate.key})" if candidate.name in candidates else candidate.name] = (
-            candidate
-        )
+    for candidate in run.shortlist:
+        name = Path(candidate.name).stem if candidate.name.lower().endswith((".yaml", ".yml")) else candidate.name
+        candidates[f"{name} ({candidate.key})" if name in candidates else name] = candidate
     return candidates
