@@ -27,7 +27,7 @@ strategies:
       - optional:
           one_of: [morphological_cleanup, median_vote, component_refinement, sheet_thinning, watershed_extension]
       - optional:
-          one_of: [merge_prevention, anti_bifurcation, graph_merging, aggressive_connection]
+          one_of: [separate_sheets, merge_prevention, anti_bifurcation, graph_merging, aggressive_connection]
       - optional:
           one_of:
             - anisotropic_closing

@@ -116,6 +116,8 @@ def print_run(run: "Run") -> None:
         say()
         print_table(["held-out gain over", "gain", "95% interval", "verdict"], rows)
     say(f"\n{run.verdict}")
+    if (page := run.path / "report.html").exists():
+        say(f"\nReport: {page}")
     say(f"\nApply it: sheetlab apply PREDICTIONS --strategy {shlex.quote(str(run.best_path))} --out submission.zip")
 
 

@@ -34,7 +34,9 @@ def identity_of(setup: Setup) -> dict[str, dict[str, str]]:
         },
         "the operation": {name: _digest(*_sources(operation)) for name, operation in setup.operations.items()},
         "the module": {
-            f"{index + 1}, {Path(name).name},": _digest(Path(name).read_bytes().hex() if name.endswith(".py") else name)
+            f"{Path(name).name} (number {index + 1})": _digest(
+                Path(name).read_bytes().hex() if name.endswith(".py") else name
+            )
             for index, name in enumerate(setup.modules)
         },
         _DATA: {case.id: case.files.fingerprint() for case in setup.cases},

@@ -9,10 +9,10 @@ import numpy as np
 
 from .records import Result, State, state_of
 
-_FEWEST_CASES = 3
+_FEWEST_CASES = 4
 # A trial stops unless, this many standard errors above its mean difference so far, it would win by the margin.
 # A test of significance would never stop the near ties that make up most of a search's later rounds.
-_STANDARD_ERRORS = 1.0
+_STANDARD_ERRORS = 0.5
 _MARGIN = 0.0005
 
 
@@ -41,7 +41,7 @@ def case_order(cases: Sequence[str], seed: int, round_: int) -> list[str]:
 
 def stages(cases: int) -> list[int]:
     """How many cases have been scored at each barrier."""
-    sizes, size = [], max(_FEWEST_CASES, math.isqrt(cases))
+    sizes, size = [], max(_FEWEST_CASES, round(0.75 * math.sqrt(cases)))
     while size <= 0.7 * cases:
         sizes.append(size)
         size *= 2

@@ -23,7 +23,6 @@ _RANDOM_TRIALS = 6  # of a chain, before TPE has anything to model
 _BEST_SHOWN, _LATEST_SHOWN = 40, 160
 # TPE finds good regions but is slow to climb within one, so this share of trials step away from a chain's best.
 _NEIGHBOUR_SHARE = 0.5
-_MOVES = 2
 _TRIES_FOR_NEIGHBOUR = 8
 _TRIES_FOR_NEW = 4
 _TRIES_FOR_VALID = 300
@@ -138,7 +137,7 @@ def _neighbour(
     """The chain's best with a knob or two moved, if a few tries find that valid and new."""
     knobs = [knob for knob in chain.knobs if knob.name in leader.parameters]
     for _ in range(_TRIES_FOR_NEIGHBOUR if knobs else 0):
-        moves = [knobs[index] for index in rng.integers(len(knobs), size=rng.integers(1, _MOVES + 1))]
+        moves = [knobs[index] for index in rng.integers(len(knobs), size=rng.integers(1, 3))]
         values = {**leader.parameters, **{knob.name: knob.moved(leader.parameters[knob.name], rng) for knob in moves}}
         with suppress(InputError):
             if is_new(point := chain.point(lambda knob, values=values: values.get(knob.name, knob.start))):  # type: ignore[misc]

@@ -9,13 +9,13 @@ import numpy as np
 from ..errors import InputError
 from ..tables import ID_HEADERS, read_table, rows_by_id
 
-_GROUP_HEADERS = ("scroll_id", "scroll", "group_id", "fold")
+_GROUP_HEADERS = ("scroll", "group", "group_id")
 
 
 def read_groups(path: Path, column: str | None, ids: Sequence[str]) -> dict[str, str]:
     """Each case's group, from a table such as Kaggle's train.csv. Rows of other cases are passed over."""
-    aliases = {"id": ID_HEADERS} | ({} if column else {"group": _GROUP_HEADERS})
-    column = column or "group"
+    aliases = {"id": ID_HEADERS} | ({} if column else {"scroll_id": _GROUP_HEADERS})
+    column = column or "scroll_id"
     rows = rows_by_id(read_table(path, ["id", column], aliases=aliases), "id")
     # Spreadsheets take the leading zeros off ids.
     unpadded = {case.lstrip("0"): case for case in ids}

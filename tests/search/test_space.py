@@ -72,7 +72,8 @@ def test_the_ready_configs_give_strategies(base, name):
     assert len({point.strategy for point in draw(setup, 16)}) > 12
     assert [b.name for b in setup.baselines] == [*(s.name for s in family_members("published")), "default"]
     if name == "everything":
-        assert setup.operations.keys() == {n for n, o in all_operations().items() if o.family != "user"}
+        left_out = {n for n, o in all_operations().items() if o.family != "user"} - setup.operations.keys()
+        assert left_out == {"mark_faults"}  # its mask is for looking at
     if name == "public-notebook":
         assert math.isfinite(setup.chains[0].size)
 

@@ -85,7 +85,7 @@ def test_a_race_finds_the_best_among_cases_of_very_different_difficulty():
 def test_each_chains_best_is_scored_in_full_and_few_cases_are_never_pruned():
     table = np.array([[0.9], [0.1], [0.1]]).repeat(20, axis=1)
     assert [runner.state for runner in run_race(table, "aab")[0]] == ["complete", "pruned", "complete"]
-    assert [stages(cases) for cases in (1, 4)] == [[1], [4]]
+    assert [stages(cases) for cases in (1, 5)] == [[1], [5]]
 
 
 def test_the_shortlist_prefers_specialists_to_near_copies_of_the_best():
