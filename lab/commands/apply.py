@@ -15,7 +15,7 @@ from ..files import PathLike, replacing, write_text
 from ..loading import load_strategy
 from ..scroll.choice import stores_for_blocks
 from ..strategy import Strategy
-from ..volumes.cache import read_stamp, refuse_foreign
+from ..volumes.cache import UNCOVERED, read_stamp, refuse_foreign
 from ..volumes.cases import Case, check_fusion, find_cases
 from ..volumes.listing import Sources
 from ..volumes.masks import write_mask
@@ -116,7 +116,8 @@ def apply(
             scheduler=scheduler,
         )
         write_text(record, text)
-        return Applied(out, record, {name: AppliedCase(recipe.name, share, 0)}, tuple(stores))
+        uncovered = 0 if region else max(read_stamp(path).get(UNCOVERED, 0) for path in stores.values())
+        return Applied(out, record, {name: AppliedCase(recipe.name, share, uncovered)}, tuple(stores))
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:

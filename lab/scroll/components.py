@@ -1,4 +1,7 @@
-"""A selection's work in one block: deciding the components inside it, and describing those that reach a face."""
+"""A selection's work in one block: deciding the components inside it, and describing those that reach a face.
+
+A selection's `keep` is therefore asked about some of the components at a time, and must judge each by its own row.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -57,9 +57,12 @@ class Scratch:
         if not self.folder.is_dir():
             raise SheetlabError(f"{self.folder}: a worker cannot see this folder; write where all the workers can")
         draft = self.folder / f"{uuid.uuid4().hex}.draft"
-        draft.write_bytes(content)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.replace(path)
+        try:
+            draft.write_bytes(content)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(path)
+        except OSError as error:
+            raise SheetlabError(f"{self.folder.parent}: {error.strerror}; the same command resumes the job") from None
 
     def _path(self, kind: str, index: Sequence[int]) -> Path:
         return self.folder / str(index[0]) / ".".join([*map(str, index[1:]), kind])

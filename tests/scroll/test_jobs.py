@@ -1,5 +1,6 @@
 """The output, refusals, resuming and workers."""
 
+import errno
 import subprocess
 import sys
 from itertools import count
@@ -148,6 +149,17 @@ def test_a_job_stopped_at_its_very_end_resumes():
     assert np.array_equal(in_blocks("p.zarr", "public_notebook", 20), expected())
 
 
+def test_a_full_disk_is_reported_and_loses_no_work(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    interrupt(Work, "run", 3)
+    with monkeypatch.context() as patch, pytest.raises(sheetlab.SheetlabError, match="unfinished: No space left"):
+        patch.setattr(Path, "write_bytes", full)
+        in_blocks("p.zarr", "public_notebook", 20)
+    assert np.array_equal(in_blocks("p.zarr", "public_notebook", 20), expected())
+
+
 def test_resuming_refuses_whatever_changed():
     interrupt(Work, "run", 3)
     with pytest.raises(InputError, match="different strategy"):
@@ -190,6 +202,7 @@ sheetlab.apply("p.zarr", sheetlab.Strategy("mine", steps), "out.zarr", block=20,
 
 def test_a_plain_script_opens_no_port_and_resumes_after_a_kill():
     Path("script.py").write_text(SCRIPT)
+    store("p.zarr", VALUES, 20, zarr_format=2)
     killed = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert Path("killed").exists(), killed.stderr
     assert not Path("out.zarr").exists()
