@@ -96,7 +96,7 @@ def time_all(bench: Bench, title: str, volume: np.ndarray, plain_before: dict[st
         if operation.family == "repair":
             continue
         name, call = operation.name, partial(sheetlab.Step.of(operation.name).run, state)
-        times.append(seconds_for(call, repeats=3, budget=0.5))
+        times.append(seconds_for(call, repeats=3, budget=0.3))
         notes = []
         if large:
             megabytes = peak_megabytes(call) + volume.nbytes / 1e6

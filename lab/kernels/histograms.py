@@ -51,19 +51,19 @@ def equalised(volume: Floats, tile: int, clip: float) -> Floats:
     grid = [max(1, round(n / tile)) for n in volume.shape]
     places = [(np.arange(n) + 0.5) * count / n for n, count in zip(volume.shape, grid, strict=True)]
     z, y, x = (place.astype(np.uint64) for place in places)
-    counts = _count_levels(volume, z, y, x, np.zeros((*grid, LEVELS), np.float32))
+    counts = _count_levels(volume, z, y, x, np.zeros((*grid, LEVELS), np.int64))
     shares = np.minimum(counts / counts.sum(axis=-1, keepdims=True), clip)
     shares += (1 - shares.sum(axis=-1, keepdims=True)) / LEVELS
     shares[..., 0] = 0
-    tables = np.cumsum(np.maximum(shares, 0), axis=-1)
-    tables /= np.maximum(tables[..., -1:], 1e-9)
+    tables = np.cumsum(shares, axis=-1, dtype=np.float32)
+    tables /= tables[..., -1:].copy()
     tables = np.pad(tables, [(0, 1)] * 3 + [(0, 0)], mode="edge")
     z, y, x = (np.clip(place - 0.5, 0, count - 1).astype(np.float32) for place, count in zip(places, grid, strict=True))
     return _look_up(volume, tables, z, y, x, np.empty_like(tables[0]), np.empty_like(volume))
 
 
 @kernel
-def _count_levels(volume: Floats, z_tiles: Indices, y_tiles: Indices, x_tiles: Indices, counts: Floats) -> Floats:
+def _count_levels(volume: Floats, z_tiles: Indices, y_tiles: Indices, x_tiles: Indices, counts: Indices) -> Indices:
     for z in range(volume.shape[0]):
         for y in range(volume.shape[1]):
             row = counts[z_tiles[z], y_tiles[y]]

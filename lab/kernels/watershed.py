@@ -19,7 +19,7 @@ def flooded(mask: BitMask, probabilities: Floats, allowed: BitMask) -> BitMask:
     components = label(mask, 26)
     waiting = allowed - mask
     shore = waiting & dilate(mask, ball(1))
-    queue = np.empty((waiting.count(), 4), np.int64)
+    queue = np.empty((waiting.count(), 4), np.int32)
     ends = np.full((2, _LEVELS), -1, np.int64)
     grown = mask.copy()
     _flood(components.to_array(), kernel_input(probabilities), shore.points(), waiting.words, queue, ends, grown.words)
@@ -32,7 +32,7 @@ def _level(probability: np.float32) -> int:
 
 
 @helper
-def _enqueue(queue: Indices, ends: Indices, entry: int, level: int, z: int, y: int, x: int) -> None:
+def _enqueue(queue: NDArray[np.int32], ends: Indices, entry: int, level: int, z: int, y: int, x: int) -> None:
     queue[entry, 0], queue[entry, 1], queue[entry, 2], queue[entry, 3] = z, y, x, -1
     if ends[0, level] < 0:
         ends[0, level] = entry
@@ -61,7 +61,7 @@ def _flood(
     probabilities: Floats,
     shore: Indices,
     waiting: Words,
-    queue: Indices,
+    queue: NDArray[np.int32],
     ends: Indices,
     grown: Words,
 ) -> None:
@@ -75,7 +75,7 @@ def _flood(
     for level in range(_LEVELS - 1, -1, -1):
         entry = ends[0, level]
         while entry >= 0:
-            z, y, x = queue[entry, 0], queue[entry, 1], queue[entry, 2]
+            z, y, x = int(np.int64(queue[entry, 0])), int(np.int64(queue[entry, 1])), int(np.int64(queue[entry, 2]))
             owner = _only_neighbour(labels, z, y, x)
             if owner:
                 labels[z, y, x] = owner

@@ -24,36 +24,37 @@ def weaker_branches(mask: BitMask, probabilities: Probabilities, axis: int, max_
     The gap between the branches is one wedge, and all of it takes the same side, or both would be left in tatters.
     """
     step = AXES[axis]
-    near, far, widths, near_lengths, far_lengths = _crossings(mask, step, max_gap)
-    between = BitMask.empty(mask.shape)
-    draw_rays(between, far, -step, widths + 1)
-    wedge = label(between - mask, 26).at(near + step)
-    forks = with_stem(mask, near, axis, widths + 2, wedge, _STEM) & (np.bincount(wedge) >= _SMALLEST_FORK)
-    lead = sums_along(probabilities, near, -step, near_lengths) - sums_along(probabilities, far, step, far_lengths)
+    rays = _before_gaps(mask, step, max_gap).points()
+    place = rays[:, axis]  # the rays' starts move in place, since noise has millions of them
+    near = place.copy()
+    widths = distances_to(mask, True, rays, step, max_gap + 1)
+    near_lengths = distances_to(mask, False, rays, -step, _LONGEST_CROSSING)
+    lead = sums_along(probabilities, rays, -step, near_lengths)
+    place += widths
+    far_lengths = distances_to(mask, False, rays, step, _LONGEST_CROSSING)
+    lead -= sums_along(probabilities, rays, step, far_lengths)
+
+    between, weaker = BitMask.empty(mask.shape), BitMask.empty(mask.shape)
+    place -= 1
+    draw_rays(between, rays, -step, (widths - 1) * ((near_lengths > 0) & (far_lengths > 0)))
+    wedge = label(between, 26).at(rays) + 1  # 0 where a ray does not cross two sheets
+    place[:] = near
+    forks = with_stem(mask, rays, axis, widths + 1, wedge, _STEM) & (np.bincount(wedge) >= _SMALLEST_FORK)
+    forks[:1] = False
     near_is_weaker = np.bincount(wedge, lead) < 0
 
-    weaker = BitMask.empty(mask.shape)
-    draw_rays(weaker, near, -step, near_lengths * (forks & near_is_weaker)[wedge])
-    draw_rays(weaker, far, step, far_lengths * (forks & ~near_is_weaker)[wedge])
+    draw_rays(weaker, rays, -step, near_lengths * (forks & near_is_weaker)[wedge])
+    place += widths
+    draw_rays(weaker, rays, step, far_lengths * (forks & ~near_is_weaker)[wedge])
     return weaker
 
 
-def _crossings(mask: BitMask, step: Indices, max_gap: int) -> tuple[Indices, Indices, Indices, Indices, Indices]:
-    """Where a ray crosses a sheet, a gap and a sheet: the voxels beside the gap, its width, and the sheets' widths."""
-    beside = mask - shifted(mask, step)
+def _before_gaps(mask: BitMask, step: Indices, max_gap: int) -> BitMask:
+    """The voxels after which the mask stops, and starts again within `max_gap`."""
     ahead = BitMask.empty(mask.shape)
     for width in range(1, max_gap + 1):
         ahead |= shifted(mask, (width + 1) * step)
-    near = (beside & ahead).points()
-    widths = distances_to(mask, True, near, step, max_gap + 1) - 1
-    far = near.copy()
-    far[:, step.argmax()] += widths + 1
-    near_lengths = distances_to(mask, False, near, -step, _LONGEST_CROSSING)
-    far_lengths = distances_to(mask, False, far, step, _LONGEST_CROSSING)
-    thin = np.flatnonzero(np.minimum(near_lengths, far_lengths))
-    near = near.take(thin, axis=0)
-    far = far.take(thin, axis=0)
-    return near, far, widths[thin], near_lengths[thin], far_lengths[thin]
+    return (mask - shifted(mask, step)) & ahead
 
 
 def bridges(pieces: Components, max_gap: int, max_angle: float) -> BitMask:
