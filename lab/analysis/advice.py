@@ -15,7 +15,7 @@ _WORTHWHILE = 0.01
 
 
 def family_to_sweep(cases: Sequence[CaseAnalysis]) -> tuple[str | None, str]:
-    """The family and the reason. Breaks make sheets look thin, and every later step starts from the cut: hence the order."""
+    """The family and the reason. Breaks come first, since they make sheets look thin, and then the cut."""
     usable = [case for case in cases if is_usable(case)]
     if not usable:
         return None, "No prediction holds any sheet, so no post-processing can help: check the model and the files."

@@ -1,7 +1,7 @@
 """The chooser: a linear estimate of how strategies will score on a case, from features that need no label."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -10,9 +10,8 @@ from pydantic import Field
 
 from ..documents import Schema
 from ..errors import unknown_name
-from .signals import OUTPUT_SIGNALS, PREDICTION_SIGNALS
+from .signals import OUTPUT_SIGNALS, PREDICTION_SIGNALS, Features, Words
 
-Features = Mapping[str, float]
 _Number = Annotated[float, Field(strict=True)]
 
 _REASONS = 2
@@ -58,6 +57,15 @@ class Chooser(Schema):
                 raise ValueError(f"the signal {name!r} has no weight for the strategy {min(missing)!r}")
         return self
 
+    def among(self, strategies: Collection[str]) -> Self:
+        """The same chooser with fewer strategies, which must include the first."""
+
+        def kept(values: Mapping[str, float]) -> dict[str, float]:
+            return {name: value for name, value in values.items() if name in strategies}
+
+        prediction = {name: s.model_copy(update={"weights": kept(s.weights)}) for name, s in self.prediction.items()}
+        return self.model_copy(update={"offsets": kept(self.offsets), "prediction": prediction})
+
     def choose(self, prediction: Features, outputs: Mapping[str, Features]) -> Choice:
         """The strategy with the highest estimate, given the features of the prediction and of each one's output."""
         first = next(iter(self.offsets))
@@ -71,19 +79,16 @@ class Chooser(Schema):
         best, second, *_ = sorted(names, key=lambda name: -estimates[name])
         rival = first if first != best and first in names else second
 
-        gains = sorted(((value - terms[rival][words], words) for words, value in terms[best].items()), reverse=True)
         lead = estimates[best] - estimates[rival]
-        least = _MINOR * max(lead, *(gain for gain, _ in gains), 0)
-        reasons = [
-            words.format(ours=outputs[best], other=outputs[rival], prediction=prediction)
-            for gain, words in gains[:_REASONS]
-            if gain > least
-        ]
-        return Choice(best, f"Estimated {lead:.4f} above {rival}: {'; '.join(reasons) or 'it usually does better'}.")
+        gains = [(value - terms[rival][words], words) for words, value in terms[best].items()]
+        said = [(gain, text) for gain, words in gains if (text := words(outputs[best], outputs[rival], prediction))]
+        least = _MINOR * max([lead, *(gain for gain, _ in said)])
+        reasons = "; ".join(text for gain, text in sorted(said, reverse=True)[:_REASONS] if gain > least)
+        return Choice(best, f"Estimated {lead:.4f} above {rival}: {reasons or 'it does better on cases like this'}.")
 
-    def _terms(self, strategy: str, prediction: Features, output: Features, first: Features) -> dict[str, float]:
+    def _terms(self, strategy: str, prediction: Features, output: Features, first: Features) -> dict[Words, float]:
         """What the signals add to a strategy's offset, by the words that describe them."""
-        terms: dict[str, float] = defaultdict(float)
+        terms: dict[Words, float] = defaultdict(float)
         for name, term in self.output.items():
             signal = OUTPUT_SIGNALS[name]
             difference = signal.read(output) - signal.read(first)

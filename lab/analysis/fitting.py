@@ -7,8 +7,8 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from .chooser import Chooser, Features, OutputWeight, PredictionWeights
-from .signals import OUTPUT_SIGNALS, PREDICTION_SIGNALS, Signal
+from .chooser import Chooser, OutputWeight, PredictionWeights
+from .signals import OUTPUT_SIGNALS, PREDICTION_SIGNALS, Features, Signal
 
 Array = NDArray[np.float64]
 
@@ -76,7 +76,7 @@ def _ridge(shared: Array, own: Array, targets: Array, freedom: int) -> Array:
 
     def surprise(penalties: Array) -> float:
         system = gram + np.diag(penalties)
-        residual = max(targets @ targets - moments @ np.linalg.solve(system, moments), 1e-15)
+        residual = max(float(targets @ targets - moments @ np.linalg.solve(system, moments)), 1e-15)
         return float(freedom * np.log(residual) + np.linalg.slogdet(system)[1] - np.log(penalties).sum())
 
     sizes = shared.shape[1], own.shape[1]

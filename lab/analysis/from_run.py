@@ -69,5 +69,6 @@ def _by_name(run: Run) -> dict[str, Candidate]:
     candidates: dict[str, Candidate] = {}
     for candidate in run.shortlist:
         name = Path(candidate.name).stem if candidate.name.lower().endswith((".yaml", ".yml")) else candidate.name
+        name = name.replace(",", "")  # people type these names into YAML
         candidates[f"{name} ({candidate.key})" if name in candidates else name] = candidate
     return candidates

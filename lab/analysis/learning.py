@@ -73,7 +73,10 @@ class Learner:
         if len(picked) < 2 or len(examples) < _FEWEST_TO_FIT:
             return Lesson(ranked[0], None)
         others = [name for name in ranked[:_LEARNED_FROM] if name not in picked]
-        return Lesson(ranked[0], fit_chooser(examples, picked, others))
+        chooser = fit_chooser(examples, picked, others)
+        # One whose wins cannot be foreseen would be run on every case for nothing.
+        used = {ranked[0], *(chooser.choose(example.prediction, example.outputs).strategy for example in examples)}
+        return Lesson(ranked[0], chooser.among(used) if len(used) > 1 else None)
 
     def _complementary(self, objectives: Mapping[str, np.ndarray]) -> list[str]:
         """The first, and then whichever adds most with hindsight, while that is worth its time."""

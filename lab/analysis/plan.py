@@ -1,5 +1,6 @@
 """A plan: a strategy for each known case, and a chooser for all others."""
 
+import io
 import logging
 import zlib
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from numpy.typing import ArrayLike
+from ruamel.yaml import YAML
 
 from ..documents import MAX_BYTES, to_yaml
 from ..features import checksum, kind_of, mask_features, prediction_measures
@@ -119,11 +121,9 @@ class Plan:
 
     def save(self, path: PathLike) -> None:
         folder = Path(path).resolve().parent
-        data = {
-            "format": FORMAT,
-            "name": self.name,
-            "verdict": self.verdict,
-            "cases": {case: _without_blanks(asdict(entry)) for case, entry in self.cases.items()},
+        cases = {case: _without_blanks(asdict(entry)) for case, entry in self.cases.items()}
+        for_people = {"format": FORMAT, "name": self.name, "verdict": self.verdict, "cases": cases}
+        rest = {
             "single_best": self.single_best,
             "strategies": {
                 name: _without_blanks(strategy.to_data(folder) | {"name": ""})
@@ -133,7 +133,7 @@ class Plan:
             "validation": self.validation and self.validation.model_dump(mode="json"),
             "learned_from": dict(self.learned_from),
         }
-        text = to_yaml(_without_blanks(data))
+        text = _a_line_for_each_value(_without_blanks(for_people)) + to_yaml(_without_blanks(rest))
         write_text(Path(path), f"{_heading(text)}\n{text}")
 
 
@@ -142,6 +142,13 @@ def is_as_saved(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace") as file:
         heading, _, text = file.read(MAX_BYTES).partition("\n")
     return heading == _heading(text)
+
+
+def _a_line_for_each_value(data: Mapping[str, object]) -> str:
+    yaml, stream = YAML(typ="rt", pure=True), io.StringIO()
+    yaml.width = MAX_BYTES
+    yaml.dump(data, stream)
+    return stream.getvalue()
 
 
 def _heading(text: str) -> str:

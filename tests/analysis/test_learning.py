@@ -42,7 +42,7 @@ def test_it_picks_complementary_strategies_and_reads_their_outputs():
     )
     choice = lesson.chooser.choose(PREDICTION, {"a": OUTPUT | {"tunnels": 7}, "b": OUTPUT})
     assert choice.strategy == "b"
-    assert "0, 0 and 0 against 7, 0 and 0" in choice.reason
+    assert "above a: tunnels 0 against 7." in choice.reason
 
 
 def test_it_reads_the_prediction_where_outputs_look_alike():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tifffile
@@ -183,3 +185,11 @@ def test_the_built_in_plan_repairs_faults_and_leaves_a_clean_mask_alone():
     assert sheetlab.score(plan(volume), label).score > sheetlab.score(volume, label).score + 0.05
     clean = np.pad(label[3:-3, 3:-3, 3:-3] == 1, 3, "edge")
     assert sheetlab.score(plan(clean), label).score > 0.99
+
+
+def test_any_case_id_survives_saving(learned, tmp_path):
+    plan = sheetlab.load_strategy(learned / "plan.yaml")
+    ids = ["007", "1e3", "null", "yes", "2024-01-02", "<b>=1+1", "a: b #c", "ü📜", "two\nlines", "=", "<<"]
+    plan = replace(plan, cases=dict.fromkeys(ids, plan.cases["000"]), learned_from=dict.fromkeys(ids, 0))
+    plan.save(tmp_path / "plan.yaml")
+    assert sheetlab.load_strategy(tmp_path / "plan.yaml") == plan
