@@ -33,7 +33,7 @@ class Conclusion:
         complete = [trial for trial in trials if trial.state == "complete"]
         finalists = self._finalists(self._best(complete), trials)
         self._ledger.results(self._strategies(trial.key for trial in finalists), self._cases, describe=True)
-        # A finalist that had been stopped early is now scored in full, and may turn out the best. So may an earlier one.
+        # A finalist that had been stopped early is now scored in full, and may be the best. So may an earlier one.
         promoted = sorted({*self._store.facts().get("finalists", ()), *(trial.number for trial in finalists)})
         top = self._best([*complete, *(trials[number] for number in promoted)])
         winner, dropped = self._simplify(self._ledger.strategy(top.key), keep_ties=top.round == 0)

@@ -32,6 +32,7 @@ def sweeping(setup: Setup, folder: Path, workers: int | None, scheduler: str | N
     """Run the sweep and yield the finished run, while the folder is still locked."""
     budget = setup.config.time_budget
     deadline = time.monotonic() + budget if budget else None
+    # A worker keeps every source, and each further one takes about a quarter more memory.
     voxels = max(math.prod(case.files.shape) * (3 + len(case.files.sources)) // 4 for case in setup.cases)
     with ExitStack() as stack:
         stack.enter_context(_quiet_optuna())

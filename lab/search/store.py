@@ -49,7 +49,7 @@ class TrialRow:
     state: State
     value: float | None
     """Its mean objective; an estimate if it was pruned."""
-    seen: int = 0
+    seen: int
     """How many cases it reached, in its round's order."""
 
 

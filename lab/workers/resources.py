@@ -12,22 +12,19 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 _BYTES_PER_WORKER = 200e6
-_BYTES_PER_VOXEL = 36  # the case, the results kept for sharing, and one operation's temporaries
+_KEPT_BYTES_PER_VOXEL = 20  # the case, its label, and the results kept for sharing
+_BUSY_BYTES_PER_VOXEL = 36  # with one operation's temporaries
 _MOST_KEPT = 200  # each holds a file descriptor, and 256 is a common limit
 
 
 def default_workers(voxels: int) -> int:
     """As many as can work at once on cases of this size."""
-    return max(1, min(usable_cpus(), int(usable_memory() // _worker_bytes(voxels))))
+    return max(1, min(usable_cpus(), int(usable_memory() // (_BYTES_PER_WORKER + _BUSY_BYTES_PER_VOXEL * voxels))))
 
 
 def workers_to_keep(voxels: int) -> int:
     """As many as can wait with their cases loaded, leaving half of the memory to other programs."""
-    return min(_MOST_KEPT, int(usable_memory() / 2 // _worker_bytes(voxels)))
-
-
-def _worker_bytes(voxels: int) -> float:
-    return _BYTES_PER_WORKER + _BYTES_PER_VOXEL * voxels
+    return min(_MOST_KEPT, int(usable_memory() / 2 // (_BYTES_PER_WORKER + _KEPT_BYTES_PER_VOXEL * voxels)))
 
 
 def usable_cpus() -> int:

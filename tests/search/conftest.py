@@ -1,8 +1,17 @@
+from unittest import mock
+
 import pytest
 
 import sheetlab
 from sheetlab.operations import registry
 from sheetlab.simulate import write_cases
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_report():
+    """The page has tests of its own, and takes longer than these sweeps."""
+    with mock.patch("sheetlab.commands.sweep.report_sweep"):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +36,8 @@ def base(data):
 
 @pytest.fixture(scope="session")
 def finished(base, tmp_path_factory):
-    return sheetlab.sweep(base, tmp_path_factory.mktemp("run"), workers=0)
+    with mock.patch("sheetlab.commands.sweep.report_sweep"):
+        return sheetlab.sweep(base, tmp_path_factory.mktemp("run"), workers=0)
 
 
 @pytest.fixture

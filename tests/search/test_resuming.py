@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import signal
 import sqlite3
@@ -114,7 +113,7 @@ def test_a_folder_in_use_or_with_other_files_is_refused(sweep, data, tmp_path):
     with pytest.raises(InputError, match="would change the input"):
         sweep(out=data / "predictions")
     assert (tmp_path / "run/best.yaml").read_text() == "mine"
-    assert ".lock" not in os.listdir(data / "predictions")
+    assert not (data / "predictions/.lock").exists()
 
 
 def test_what_is_no_run_or_a_later_one_is_refused(finished, tmp_path):
