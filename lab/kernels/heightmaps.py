@@ -7,7 +7,7 @@ from .jit import helper, kernel
 from .ridges import Floats, Numbers
 from .words import ONE, Words, is_set
 
-_ITERATIONS = 30  # on each grid: the coarser ones have already settled all but the fine detail
+_ITERATIONS = 24  # on each grid: the coarser ones have already settled all but the fine detail
 
 
 def fit_plate(weights: Floats, targets: Floats, stiffness: float, start: Floats | None = None) -> Floats:

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from .bits import BitMask, Probabilities
 from .filters import clamped, kernel_input
 from .jit import helper, kernel
-from .words import Indices, Words, is_set
+from .words import Indices, Words, lowest_bit, trailing_zeros
 
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.int32]
 
 CELL = 3
 _FLANK = 3.5  # how far from the ridge its background is read
+_FAINTEST = 0.3  # strengths are scaled up no further, or mere noise would pass for sheets
 _STACK_DEPTH, _STACK_REACH = 3, 40  # how many sheets a point sees on either side, and how far
 _STACKED_SHARE = 0.02  # of a sheet's points may lie on another that it joins
 _LINK_STEP = 1.2  # two points that are this far out of level are not linked
@@ -38,11 +39,16 @@ class Ridge(NamedTuple):
 
 def find_ridge(smooth: Probabilities, within: BitMask) -> Ridge:
     """The points, among the voxels of `within`, where `smooth` peaks across a sheet."""
-    cells = np.full([-(-n // CELL) for n in smooth.shape], -1, np.int32)
-    points = np.empty((cells.size, 7))
-    points = points[: _find_points(kernel_input(smooth), within.words, cells, points)]
-    strong = np.quantile(points[:, 6], 0.9) if len(points) else 1
-    return Ridge(points[:, :3].copy(), points[:, 3:6].copy(), np.minimum(points[:, 6] / strong, 1), cells)
+    smooth, cells = kernel_input(smooth), np.full([-(-n // CELL) for n in smooth.shape], -1, np.int32)
+    peaks, voxels = np.zeros(cells.shape, np.float32), np.empty((*cells.shape, 3), np.int64)
+    _find_brightest(smooth, within.words, peaks, voxels)
+    lit = np.flatnonzero(peaks > 0)
+    points = np.zeros((len(lit), 7))
+    _find_points(smooth, voxels.reshape(-1, 3).take(lit, axis=0), points)
+    found = np.flatnonzero(points[:, 6] > 0)
+    cells.flat[lit[found]], points = np.arange(len(found)), points.take(found, axis=0)
+    clear = max(np.quantile(points[:, 6], 0.9) if len(points) else 0, _FAINTEST)
+    return Ridge(points[:, :3].copy(), points[:, 3:6].copy(), np.minimum(points[:, 6] / clear, 1), cells)
 
 
 def group(ridge: Ridge, longest_gap: int) -> tuple[Indices, Numbers]:
@@ -59,11 +65,11 @@ def group(ridge: Ridge, longest_gap: int) -> tuple[Indices, Numbers]:
     for stride in range(1, longest_gap // CELL + 2):
         found = _find_links(*ridge, sheets, stride, ends, affinities)
         order = np.argsort((-1000 * affinities[:found]).astype(np.int16), kind="stable")
-        links.append(ends[order])
+        links.append(ends.take(order, axis=0))
         folding = np.count_nonzero(affinities[:found] > _FOLD_AFFINITY) if stride == 1 else 0
         _group(links[-1], int(folding), ridge.normals, stacked, sheets, following, sizes, refused)
     ends = np.concatenate(links)
-    return sheets, ends[sheets[ends[:, 0]] == sheets[ends[:, 1]]]
+    return sheets, ends.compress(np.equal(*sheets.take(ends).T), axis=0)
 
 
 @helper
@@ -90,12 +96,14 @@ def _rise(positions: Floats, i: int, j: int, normals: Floats, k: int) -> float:
 def _normal(smooth: Probabilities, z: int, y: int, x: int, axis: int) -> tuple[float, float, float, float]:
     """The main direction of the gradients nearby, by power iteration from `axis`, and its share of them."""
     zz = yy = xx = zy = zx = yx = 0.0
-    for k in range(27):
-        c, b, a = z + 2 * (k // 9 - 1), y + 2 * (k // 3 % 3 - 1), x + 2 * (k % 3 - 1)
-        gz = _at(smooth, c + 1, b, a) - _at(smooth, c - 1, b, a)
-        gy = _at(smooth, c, b + 1, a) - _at(smooth, c, b - 1, a)
-        gx = _at(smooth, c, b, a + 1) - _at(smooth, c, b, a - 1)
-        zz, yy, xx, zy, zx, yx = zz + gz * gz, yy + gy * gy, xx + gx * gx, zy + gz * gy, zx + gz * gx, yx + gy * gx
+    for c in range(z - 2, z + 3, 2):
+        for b in range(y - 2, y + 3, 2):
+            for a in (x - 2, x, x + 2):
+                gz = _at(smooth, c + 1, b, a) - _at(smooth, c - 1, b, a)
+                gy = _at(smooth, c, b + 1, a) - _at(smooth, c, b - 1, a)
+                gx = _at(smooth, c, b, a + 1) - _at(smooth, c, b, a - 1)
+                zz, yy, xx = zz + gz * gz, yy + gy * gy, xx + gx * gx
+                zy, zx, yx = zy + gz * gy, zx + gz * gx, yx + gy * gx
     nz, ny, nx, length = 1.0 * (axis == 0), 1.0 * (axis == 1), 1.0 * (axis == 2), 0.0
     for _ in range(4):
         nz, ny, nx = zz * nz + zy * ny + zx * nx, zy * nz + yy * ny + yx * nx, zx * nz + yx * ny + xx * nx
@@ -105,43 +113,44 @@ def _normal(smooth: Probabilities, z: int, y: int, x: int, axis: int) -> tuple[f
 
 
 @kernel
-def _find_points(smooth: Probabilities, within: Words, cells: Numbers, points: Floats) -> int:
-    """A cell's brightest voxel is on the ridge if it is a peak along the axis that crosses the sheet."""
-    depth, height, width = smooth.shape
-    count = 0
-    for cz in range(cells.shape[0]):
-        for cy in range(cells.shape[1]):
-            for cx in range(cells.shape[2]):
-                peak, z, y, x = 0.0, 0, 0, 0
-                for c in range(CELL * cz, min(CELL * cz + CELL, depth)):
-                    for b in range(CELL * cy, min(CELL * cy + CELL, height)):
-                        for a in range(CELL * cx, min(CELL * cx + CELL, width)):
-                            if is_set(within, c, b, a) and smooth[c, b, a] > peak:
-                                peak, z, y, x = smooth[c, b, a], c, b, a
-                if not peak:
-                    continue
-                axis, bend, shift = 0, 0.0, 1.0
-                for k in range(3):
-                    c, b, a = int(k == 0), int(k == 1), int(k == 2)
-                    before, after = _at(smooth, z - c, y - b, x - a), _at(smooth, z + c, y + b, x + a)
-                    if 2 * peak - before - after > bend:
-                        axis, bend = k, 2 * peak - before - after
-                        shift = (after - before) / (2 * bend)
-                if abs(shift) > 0.55:
-                    continue
-                nz, ny, nx, flatness = _normal(smooth, z, y, x, axis)
-                point = points[count]
-                point[0], point[1], point[2], point[3], point[4], point[5] = z, y, x, nz, ny, nx
-                point[axis] += shift
-                flanks = 0.0
-                for side in (-_FLANK, _FLANK):
-                    fz, fy, fx = point[0] + side * nz, point[1] + side * ny, point[2] + side * nx
-                    flanks += _at(smooth, int(fz + 0.5), int(fy + 0.5), int(fx + 0.5)) / 2
-                point[6] = (peak - flanks) * flatness
-                if point[6] > 0:
-                    cells[cz, cy, cx] = count
-                    count += 1
-    return count
+def _find_brightest(smooth: Probabilities, within: Words, peaks: Probabilities, voxels: Indices) -> None:
+    """Each cell's highest value within the mask, and where it is."""
+    for z in range(within.shape[0]):
+        for y in range(within.shape[1]):
+            values, best, where = smooth[z, y], peaks[z // CELL, y // CELL], voxels[z // CELL, y // CELL]
+            for w in range(within.shape[2]):
+                word = within[z, y, w]
+                while word:
+                    x = np.uint64(64 * w + trailing_zeros(word))
+                    cell = x // np.uint64(CELL)
+                    if values[x] > best[cell]:
+                        best[cell], where[cell, 0], where[cell, 1], where[cell, 2] = values[x], z, y, x
+                    word ^= lowest_bit(word)
+
+
+@kernel
+def _find_points(smooth: Probabilities, voxels: Indices, points: Floats) -> None:
+    """Give each voxel that is a peak along the axis that crosses its sheet a position, a normal and a strength."""
+    for i in range(len(voxels)):
+        z, y, x = voxels[i, 0], voxels[i, 1], voxels[i, 2]
+        peak, axis, bend, shift = _at(smooth, z, y, x), 0, 0.0, 1.0
+        for k in range(3):
+            c, b, a = int(k == 0), int(k == 1), int(k == 2)
+            before, after = _at(smooth, z - c, y - b, x - a), _at(smooth, z + c, y + b, x + a)
+            if 2 * peak - before - after > bend:
+                axis, bend = k, 2 * peak - before - after
+                shift = (after - before) / (2 * bend)
+        if abs(shift) > 0.55:
+            continue
+        nz, ny, nx, flatness = _normal(smooth, z, y, x, axis)
+        point = points[i]
+        point[0], point[1], point[2], point[3], point[4], point[5] = z, y, x, nz, ny, nx
+        point[axis] += shift
+        flanks = 0.0
+        for side in (-_FLANK, _FLANK):
+            fz, fy, fx = point[0] + side * nz, point[1] + side * ny, point[2] + side * nx
+            flanks += _at(smooth, int(fz + 0.5), int(fy + 0.5), int(fx + 0.5)) / 2
+        point[6] = (peak - flanks) * flatness
 
 
 @helper

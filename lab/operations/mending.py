@@ -3,10 +3,10 @@
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..kernels.bits import BitMask, Box, Probabilities, Shape
 from ..kernels.components import Components, label
+from ..kernels.filters import gaussian
 from ..kernels.flooding import grow, shrink
 from ..kernels.morphology import ball, box, dilate, erode
 from ..kernels.topology import Topology, tiles
@@ -14,6 +14,7 @@ from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
 
 _DEEPEST = 7  # erosions, past which all voxels count as equally deep
+_MOST_TUNNELS = 2000  # more take longer to locate than to look for everywhere
 
 
 def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
@@ -32,17 +33,14 @@ def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[B
     """Leave no tunnel and no cavity in any of the boxes, without joining two 26-connected components."""
     unsound = False
     for view in boxes:
-        # The smallest plug that will do keeps closest to the sheet.
-        for size in sorted({min(radius, 1), radius // 2, radius}):
-            if not (parts := _faulty(mask.crop(view))).any():
-                break
-            unsound = True
-            if size:
-                mask = add_apart(mask, _placed(_plugged(parts, probabilities[view], size), view, mask.shape) - mask)
+        parts = _faulty(mask.crop(view))
+        unsound |= parts.any()
+        if radius and parts.any():
+            mask = add_apart(mask, _placed(_plugged(parts, radius), view, mask.shape) - mask)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
     while unsound:
         unsound = False
-        for view in boxes:
+        for view in reversed(boxes):
             if (cut := _cuts(mask.crop(view), probabilities[view])).any():
                 mask -= _placed(cut, view, mask.shape)
                 unsound = True
@@ -87,27 +85,39 @@ def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
     for _ in range(_DEEPEST):
         core = erode(core, ball(1))
         depth[tuple(core.points().T)] += 1
-    levels = _scaled(probabilities, voxels, 255 - 18 * _DEEPEST) + 18 * depth[tuple(voxels.T)]
+    at = tuple(voxels.T)
+    levels = (129 * np.clip(probabilities[at], 0, 1) + 126 // _DEEPEST * depth[at]).astype(np.uint8)
     return unsound - grow(label(unsound, 6).first_voxels, voxels, levels, mask.shape)
 
 
-def _plugged(mask: BitMask, probabilities: Probabilities, radius: int) -> BitMask:
-    """The mask, swollen around its faults until they shut, then shrunk back to all but the membranes across them."""
-    faults = np.concatenate([tunnel_positions(mask), cavity_positions(Topology(mask))])
-    nearby = dilate(marked(faults, mask.shape), box(2 * radius + 2, 0, 2 * radius + 2), box(0, 2 * radius + 2, 0))
-    swollen, shells = mask, []
-    for step in range(radius):
-        grown = dilate(swollen, box(1, 1, 1) if step % 2 else ball(1))
-        shells.append(((grown - swollen) & nearby).points())
-        swollen = grown
-    voxels = np.concatenate(shells)
-    distance = np.repeat(np.arange(1, radius + 1), [len(shell) for shell in shells])
-    levels = (192 * distance // radius + 63 - _scaled(probabilities, voxels, 63)).astype(np.uint8)
-    return shrink(mask, voxels, levels)
+def _plugged(mask: BitMask, radius: int) -> BitMask:
+    """The mask with the smallest plugs that will do, for those keep closest to the sheet."""
+    for size in sorted({1, (radius + 1) // 2, radius}):
+        topology, reach = Topology(mask), 2 * size + 2
+        _, tunnels, cavities = topology.betti
+        if not tunnels and not cavities:
+            break
+        nearby = ~BitMask.empty(mask.shape)
+        if tunnels <= _MOST_TUNNELS:
+            faults = [cavity_positions(topology), *([tunnel_positions(mask)] if tunnels else [])]
+            nearby = dilate(marked(np.concatenate(faults), mask.shape), box(reach, 0, reach), box(0, reach, 0))
+        mask = add_apart(mask, _membranes(mask, size, nearby))
+    return mask
 
 
-def _scaled(probabilities: Probabilities, voxels: Indices, top: int) -> NDArray[np.uint8]:
-    return np.asarray(top * np.clip(probabilities[tuple(voxels.T)], 0, 1), np.uint8)
+def _membranes(mask: BitMask, radius: int, nearby: BitMask) -> BitMask:
+    """Swell the mask until its holes shut, then take back all that can go without opening one.
+
+    Voxels go in order of how little mask surrounds them, so what remains of a plug lies level with its rim.
+    """
+    swelling = (dilate(mask, ball(radius + 0.5)) & nearby) - mask
+    if not len(voxels := swelling.points()):
+        return swelling
+    corner = voxels.min(axis=0) - radius
+    part = mask.window(corner, voxels.max(axis=0) + radius + 1 - corner)
+    density = gaussian(part.unpack(), (radius + 1) / 2)[tuple((voxels - corner).T)]
+    levels = 255 - np.searchsorted(np.quantile(density, np.arange(1, 256) / 256), density)
+    return shrink(part, voxels - corner, levels.astype(np.uint8)).window(-corner, mask.shape) & swelling
 
 
 def _placed(part: BitMask, view: Box, shape: Shape) -> BitMask:

@@ -61,7 +61,7 @@ def unit(vectors: Floats) -> Floats:
 
 def view_direction(normals: Floats) -> Floats:
     """The direction from which the steepest part of a surface is least steep, roughly."""
-    normals = normals[:: len(normals) // 1500 + 1]
+    normals = normals[:: len(normals) // 600 + 1]
     direction = unit(normals.sum(axis=0) + 1e-6 * normals[0])
     for step in range(4, 24):
         steepness = np.exp(-8 * normals @ direction)

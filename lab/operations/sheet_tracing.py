@@ -21,6 +21,7 @@ _SMOOTHING = 1.0
 _POINT_AREA = 7  # square voxels of sheet to a ridge point
 _CORNER_STRENGTH = 0.6  # that a small sheet needs on average
 _RIM_SHIFT = 0.5  # voxels by which averaging draws a point inwards if it is on its sheet's rim
+_LONGEST_RIM = 20_000  # points; only noise has more, and its pairs would fill the memory
 _HINGE_SPAN = 12.0  # voxels between the rims of a fold's two sides
 _HINGE_SHARE = 0.3  # of one side's rim has to run along the other's
 
@@ -48,7 +49,7 @@ def trace(
         return []
     groups, links = group(ridge, longest_gap)
     graph = _graph(links, len(groups))
-    on_face = np.minimum(ridge.positions, np.subtract(avoid.shape, 1) - ridge.positions).min(axis=1) < 4
+    on_face = np.any([(at < 4) | (at > n - 5) for at, n in zip(ridge.positions.T, avoid.shape, strict=True)], axis=0)
     kept = _worth_keeping(groups, ridge.strengths, on_face, min_area)
 
     patches: list[list[Patch]] = []
@@ -108,6 +109,7 @@ def _hinged(ridge: Ridge, smooth: Probabilities, groups: Indices, rim: Indices) 
 
     Returns each group's sheet, and (n, 3) firm paths between groups: a point on each rim, and one that they pass.
     """
+    rim = rim[:: len(rim) // _LONGEST_RIM + 1]
     pairs = rim[scipy.spatial.KDTree(ridge.positions[rim]).query_pairs(_HINGE_SPAN, output_type="ndarray")]
     pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
     if not len(pairs):
