@@ -10,7 +10,7 @@ from ..operations.parts import Selection
 from ..strategy import State
 from .components import SelectedFiles, cropped, label_block, selection_state
 from .grid import Index, box_between, common, corner_of, grown, hull, relative, shape_of, whole
-from .layers import EMPTY, Cell, MaskFiles, state_of, uniform
+from .layers import EMPTY, MIXED, Cell, MaskFiles, state_of, uniform
 from .output import OutputFiles
 from .passes import Pass
 from .scratch import Scratch
@@ -28,6 +28,8 @@ class Work:
     """The mask so far."""
     after: MaskFiles | OutputFiles | Scratch
     """A selection's parts go to a `Scratch`."""
+    on_nothing: int = MIXED
+    """The state that the steps make of an empty mask and absent chunks."""
 
     def extent(self, box: Box) -> Box:
         return grown(box, self.halo, self.source.shape)
@@ -35,7 +37,10 @@ class Work:
     def run(self, index: Index, box: Box, cells: list[Cell]) -> int:
         """Save a block's result, given the cells of the mask so far in its extent. Returns what the parent records."""
         extent = self.extent(box)
-        result = self._steps(self._probabilities(extent), self.before.read(cells, extent) if self.before else None)
+        mask = self.before.read(cells, extent) if self.before else None
+        if mask and self.on_nothing != MIXED and not self.part.reads_probabilities and not mask.any():
+            return self.on_nothing  # most neighbours of a block that holds anything
+        result = self._steps(self._probabilities(extent), mask)
         if isinstance(result, Selection):
             assert isinstance(self.after, Scratch)
             return label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from .blocks import Work
 from .chunks import Chunks
 from .components import SelectedFiles, link_block
 from .crew import Crew
-from .grid import Grid, Index, flagged, grown
+from .grid import Grid, Index, flagged, grown, whole
 from .joining import join
 from .journal import TODO, Journal, Progress
 from .layers import EMPTY, FULL, MIXED, Layer, MaskFiles, States
@@ -61,8 +61,11 @@ class Runner:
         return int(layer.states.sum(dtype=np.int64))
 
     def _visit(self, work: Work, grid: Grid, layer: Layer | None, name: str, title: str) -> Layer:
+        windowed, several = work.part.kind == "window", max(grid.counts) > 1
+        if several and (not work.part.reads_probabilities or (windowed and self._lacks_chunks)):
+            work = replace(work, on_nothing=self._probe(work, name, EMPTY))
         # A volume that is one window stays whole, and so gets exactly its in-memory result.
-        trims = work.part.kind == "window" and max(grid.counts) > 1 and self._probe(work, name, EMPTY) == EMPTY
+        trims = windowed and work.on_nothing == EMPTY
 
         def call(index: Index) -> Callable[[], int]:
             box = grid.box(index)
@@ -78,6 +81,11 @@ class Runner:
         self._finish(progress, call, title)
         return Layer(grid, progress.states)
 
+    @property
+    def _lacks_chunks(self) -> bool:
+        region = whole(self.source.shape)
+        return not any(chunks.present[chunks.grid.span(region)].all() for chunks in self.chunks)
+
     def _read_by(self, work: Work) -> Sequence[Chunks]:
         return self.chunks if work.part.reads_probabilities else ()
 
@@ -89,15 +97,16 @@ class Runner:
         states = np.full(grid.counts, TODO, np.int32)
         for state in (EMPTY, FULL) if layer else (EMPTY,):
             alike = idle & ~layer.grid.reached(layer.states != state, grid, work.halo) if layer else idle
-            result = self._probe(work, name, state) if alike.any() else MIXED
-            if result == EMPTY or (result != MIXED and not isinstance(work.after, OutputFiles)):
+            if alike.any() and (result := self._probe(work, name, state)) != MIXED:
                 states[alike] = result
         return states
 
     def _probe(self, work: Work, name: str, state: int) -> int:
+        """The state of a block whose input is all in `state`, or MIXED if such a block must be visited."""
         side = windows.SIDE if work.part.kind == "window" else 2 * (work.halo + work.part.filter_halo) + _PROBE_INSIDE
         calls = [(state, partial(work.probe, side, state))]
-        return int(self.journal.remembered(f"{name}-probe{state}", lambda: dict(self.crew.run(calls, 1))[state]))
+        result: int = self.journal.remembered(f"{name}-probe{state}", lambda: dict(self.crew.run(calls, 1))[state])
+        return MIXED if result == FULL and isinstance(work.after, OutputFiles) else result
 
     def _decide(self, part: Pass, layer: Layer, scratch: Scratch, title: str) -> tuple[Layer, SelectedFiles]:
         step, shape, counts = part.steps[-1], self.source.shape, layer.grid.counts
