@@ -15,7 +15,7 @@ from .signals import OUTPUT_SIGNALS, PREDICTION_SIGNALS, Features, Words
 _Number = Annotated[float, Field(strict=True)]
 
 _REASONS = 2
-_MINOR = 0.25  # of the largest contribution
+_MINOR = 0.25  # a contribution under this share of the largest goes unsaid
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Chooser(Schema):
         lead = estimates[best] - estimates[rival]
         gains = [(value - terms[rival][words], words) for words, value in terms[best].items()]
         said = [(gain, text) for gain, words in gains if (text := words(outputs[best], outputs[rival], prediction))]
-        least = _MINOR * max([lead, *(gain for gain, _ in said)])
+        least = _MINOR * max([_MINOR * lead, *(gain for gain, _ in said)])
         reasons = "; ".join(text for gain, text in sorted(said, reverse=True)[:_REASONS] if gain > least)
         return Choice(best, f"Estimated {lead:.4f} above {rival}: {reasons or 'it does better on cases like this'}.")
 

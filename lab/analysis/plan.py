@@ -107,11 +107,11 @@ class Plan:
         namesakes = (checksums.keys() & self.learned_from.keys()) - seen
         notes = []
         if seen:
-            fair = self.validation and (self.validation.chooser if self.chooser else self.validation.single_best)
-            notes.append(
-                f"The plan {self.name!r} learned from {len(seen)} of these {len(checksums)} cases, so expect less on "
-                f"new ones{f'; cross-validated, it scored {fair:.4f}' if fair else ''}."
-            )
+            count = f"{len(seen)} of these {len(checksums)} cases"
+            notes.append(f"The plan {self.name!r} learned from {count}, so expect less on new ones.")
+            if tested := self.validation:
+                fair = tested.chooser if self.chooser else tested.single_best
+                notes[-1] += f" Cross-validated on all its {tested.cases} cases, it scored {fair:.4f}."
         if namesakes:
             notes.append(
                 f"The plan {self.name!r} was fitted to other predictions with the ids of {len(namesakes)} of these "

@@ -62,7 +62,7 @@ def _faults(ours: Features, other: Features, _: Features) -> str:
 
 
 def _suits(name: str, style: str) -> Words:
-    return lambda _ours, _other, prediction: f"it suits a prediction of {name} {prediction[name]:{style}}"
+    return lambda _ours, _other, prediction: f"the prediction's {name} is {prediction[name]:{style}}"
 
 
 _SHEETS = _versus("sheets in the tiles", "sheets", ".0f")

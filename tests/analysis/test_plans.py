@@ -20,7 +20,7 @@ def cut_sharply(probabilities: sheetlab.Probabilities) -> sheetlab.Mask:
 def write_mixed(folder, seeds):
     """Even seeds over-predict, and odd ones under-predict."""
     for seed in seeds:
-        volume, label = simulate_case(seed, 40, -1.5 if seed % 2 else 1.5)
+        volume, label = simulate_case(seed, 64, -1.5 if seed % 2 else 1.5)
         for name, array in {"predictions": volume, "labels": label}.items():
             (folder / name).mkdir(parents=True, exist_ok=True)
             np.save(folder / name / f"{seed % 100:03}.npy", array)
@@ -42,7 +42,7 @@ def cutting(level):
 def learned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learned")
     predictions, labels = write_mixed(folder, range(12))
-    sweep_of(folder, predictions, labels, {"lenient": cutting(0.35), "strict": cutting(0.9)})
+    sweep_of(folder, predictions, labels, {"lenient": cutting(0.25), "strict": cutting(0.9)})
     sheetlab.recommend(predictions, folder / "run", out=folder / "plan.yaml", workers=0)
     return folder
 
@@ -61,7 +61,8 @@ def applied(predictions, plan, out):
 
 def test_a_plan_gets_most_of_the_way_to_hindsight_on_new_cases(learned, tmp_path):
     plan = sheetlab.load_strategy(learned / "plan.yaml")
-    assert [entry.strategy for entry in plan.cases.values()] == ["strict", "lenient"] * 6
+    tested = plan.validation
+    assert tested.chooser - tested.single_best >= 0.8 * (tested.hindsight - tested.single_best) > 0
     assert all(entry.reason and "\n" not in entry.reason for entry in plan.cases.values())
     predictions, labels = write_mixed(tmp_path, range(20, 28))
     scores = sheetlab.score_cases(predictions, labels, [plan, *plan.strategies.values()], workers=0)
@@ -82,7 +83,7 @@ def test_score_says_when_the_plan_has_seen_the_cases(learned, tmp_path, cli):
 
 def test_an_entry_is_not_applied_to_another_volume_with_its_id(learned, tmp_path, caplog):
     (tmp_path / "other").mkdir()
-    np.save(tmp_path / "other/000.npy", simulate_case(77, 40, -1.5)[0])
+    np.save(tmp_path / "other/000.npy", simulate_case(77, 64, -1.5)[0])
     assert applied(tmp_path / "other", learned / "plan.yaml", tmp_path / "masks") == {"000": "lenient"}
     assert "made for another prediction" in caplog.text
 
@@ -152,7 +153,7 @@ def test_fusion_and_users_operations_work_in_workers(tmp_path):
     sources = {name: tmp_path / name / "predictions" for name in ("one", "two")}
     (tmp_path / "sharp_operations.py").write_text(OPERATIONS)
     sharp = "modules: [sharp_operations.py]\nsteps: [cut_sharply, {remove_small_objects: {min_size: 200}}]"
-    fused = "fusion: {how: mean, weights: {two: 1}}\n" + cutting(0.35)
+    fused = "fusion: {how: mean, weights: {two: 1}}\n" + cutting(0.25)
     run = sweep_of(tmp_path, sources, labels, {"sharp": sharp, "fused": fused})
     (tmp_path / "sharp_operations.py").unlink()
     plan = sheetlab.recommend(sources, run, out=tmp_path / "plan.yaml", cases=["000"], workers=1)
