@@ -41,8 +41,8 @@ def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[B
     while unsound:
         unsound = False
         for view in reversed(boxes):
-            if (cut := _cuts(mask.crop(view), probabilities[view])).any():
-                mask -= _placed(cut, view, mask.shape)
+            if (parts := _faulty(mask.crop(view))).any():
+                mask -= _placed(_cuts(parts, probabilities[view]), view, mask.shape)
                 unsound = True
     return mask
 
@@ -76,33 +76,38 @@ def _euler_characteristics(parts: Components) -> Indices:
 
 
 def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
-    """The voxels left over when each faulty component regrows from its strongest and deepest parts outwards."""
-    unsound = _faulty(mask)
-    if not unsound.any():
-        return unsound
-    voxels = unsound.points()
-    depth, core = np.zeros(mask.shape, np.uint8), unsound
+    """The voxels left over when each component regrows, its most probable and deepest parts first."""
+    voxels = mask.points()
+    depth, core = np.zeros(mask.shape, np.uint8), mask
     for _ in range(_DEEPEST):
         core = erode(core, ball(1))
         depth[tuple(core.points().T)] += 1
     at = tuple(voxels.T)
     levels = (129 * np.clip(probabilities[at], 0, 1) + 126 // _DEEPEST * depth[at]).astype(np.uint8)
-    return unsound - grow(label(unsound, 6).first_voxels, voxels, levels, mask.shape)
+    return mask - grow(label(mask, 6).first_voxels, voxels, levels, mask.shape)
 
 
 def _plugged(mask: BitMask, radius: int) -> BitMask:
     """The mask with the smallest plugs that will do, for those keep closest to the sheet."""
+    faults = _fault_voxels(mask)
     for size in sorted({1, (radius + 1) // 2, radius}):
-        topology, reach = Topology(mask), 2 * size + 2
-        _, tunnels, cavities = topology.betti
-        if not tunnels and not cavities:
+        if not faults.any():
             break
-        nearby = ~BitMask.empty(mask.shape)
-        if tunnels <= _MOST_TUNNELS:
-            faults = [cavity_positions(topology), *([tunnel_positions(mask)] if tunnels else [])]
-            nearby = dilate(marked(np.concatenate(faults), mask.shape), box(reach, 0, reach), box(0, reach, 0))
-        mask = add_apart(mask, _membranes(mask, size, nearby))
+        reach = 2 * size + 2
+        plugs = _membranes(mask, size, dilate(faults, box(reach, 0, reach), box(0, reach, 0)))
+        if plugs.any():
+            mask = add_apart(mask, plugs)
+            faults = _fault_voxels(mask)
     return mask
+
+
+def _fault_voxels(mask: BitMask) -> BitMask:
+    topology = Topology(mask)
+    tunnels = topology.betti[1]
+    if tunnels > _MOST_TUNNELS:
+        return mask
+    positions = [cavity_positions(topology), *([tunnel_positions(mask)] if tunnels else [])]
+    return marked(np.concatenate(positions), mask.shape)
 
 
 def _membranes(mask: BitMask, radius: int, nearby: BitMask) -> BitMask:

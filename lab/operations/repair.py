@@ -21,7 +21,7 @@ def refit_sheets(
     thickness: Annotated[float, Range(THINNEST, 8, search=(2.6, 3.6), step=0.2)] = 3.0,
     clearance: Annotated[float, Range(0, 8, search=(2, 7), step=1)] = 6.0,
     stiffness: Annotated[float, Range(0.01, 100, search=(0.1, 2), step=0.1)] = 0.5,
-    longest_gap: Annotated[int, Range(0, 30, search=(0, 24), step=6)] = 18,
+    longest_gap: Annotated[int, Range(0, 30, search=(0, 24), step=6)] = 12,
     min_area: Annotated[int, Range(0, 10**6, search=(500, 5000), step=500)] = 2000,
 ) -> BitMask:
     """Trace each sheet along the ridges above `level`, and redraw it apart from the others as one smooth surface.
@@ -45,7 +45,7 @@ def separate_sheets(
 ) -> BitMask:
     """Remove what joins two sheets of at least `min_area` square voxels, so that each is a 26-connected component."""
     thick = thick_parts(mask)
-    sheets = trace(probabilities, ~mask | thick, level=0, longest_gap=18, min_area=min_area, stiffness=0.5)
+    sheets = trace(probabilities, ~mask | thick, level=0, longest_gap=12, min_area=min_area, stiffness=0.5)
     claimed = mask & draw(sheets, thickness=6, clearance=1, firm=mask, taken=thick)
     return add_apart(claimed, mask - claimed)
 

@@ -13,6 +13,7 @@ _SPACING = 4  # voxels between the nodes of a height map
 _MARGIN = 6  # nodes around the points
 _OUTLIER = 1.0  # voxels from the plate, at which a point keeps a quarter of its weight
 _SURE = 0.3  # the weight from which a node is sure; on a clear ridge it has about 1.5
+_FACE = 0.5  # voxels from a face, within which a node counts as outside the volume
 _SEAM = 5  # voxels from the plate, within which another patch's points continue it
 _BAY, _SMALL_BAY = 1.15, 0.5  # a gap is filled if its shore is this many times as long as its mouth
 _SMALL = 0.03  # of the patch's area
@@ -121,7 +122,7 @@ class Patch:
         seen.flat[self.nearest_nodes(places)] = True
         seen = image.binary_closing(seen, _SQUARE, 2)
         positions = self.positions(np.ones_like(seen)).reshape(*self._grid, 3)
-        outside = ((positions < 1.5) | (positions > np.subtract(shape, 2.5))).any(axis=2)
+        outside = ((positions < _FACE) | (positions > np.subtract(shape, 1 + _FACE))).any(axis=2)
 
         gaps, count = image.label(~seen & ~outside)
         shore = np.bincount(gaps[image.binary_dilation(seen)], minlength=count + 1)
