@@ -67,8 +67,9 @@ def confidence(axes: Axes, analysis: Analysis) -> None:
         if chosen.any():
             axes.plot(*shares[chosen].T, marker, color=colour, alpha=0.8, markeredgewidth=0, clip_on=False, label=label)
     axes.set(xlabel="Confident share of the volume", ylabel="Ambiguous share", xlim=(0, top), ylim=(0, top))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 def _outlying(analysis: Analysis) -> NDArray[np.bool_]:

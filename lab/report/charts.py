@@ -6,6 +6,7 @@ from io import BytesIO
 from typing import Concatenate, ParamSpec
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -58,7 +59,7 @@ def chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
         with matplotlib.style.context(["default", _STYLE]):
             figure = Figure(figsize=_INCHES)
             # Fixed margins: a layout engine would draw everything twice.
-            axes = figure.add_axes((0.15, 0.15, 0.82, 0.74))
+            axes = figure.add_axes((0.17, 0.15, 0.8, 0.74))
             draw(axes, *args, **kwargs)
             if axes.get_legend_handles_labels()[0]:
                 figure.legend(loc="upper right", ncols=4, borderaxespad=0.1)
@@ -69,9 +70,9 @@ def chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
     return render
 
 
-def plain_log_ticks(axis: Axis, spec: str = ",g") -> None:
+def plain_log_ticks(axis: Axis) -> None:
     """Ordinary numbers on a log axis that holds its data already."""
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1,) if high > 150 * low else (1, 2, 5), numticks=9))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(lambda value, _: format(value, spec))
+    axis.set_major_formatter(lambda value, _: np.format_float_positional(value, precision=8, trim="-"))
