@@ -79,7 +79,7 @@ def kills(bench: Bench) -> None:
     for _ in range(10):
         process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
-            process.wait(rng.uniform(0.05, 0.3) * seconds)
+            process.wait(rng.uniform(0.05, 0.2) * seconds)
         except (psutil.TimeoutExpired, subprocess.TimeoutExpired):
             killed += 1
             for member in [process, *process.children(recursive=True)]:
