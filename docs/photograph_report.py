@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import sheetlab
 
-WIDTH, GUTTER, PICTURE_WIDTH = 1000, 12, 1600
+WIDTH, GUTTER, PICTURE_WIDTH = 1000, 12, 1400
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
@@ -26,8 +26,8 @@ def photograph(markup: str) -> Image.Image:
     picture = Image.new("RGB", (2 * left.width + GUTTER, left.height), "#dfe4ea")
     picture.paste(left)
     picture.paste(right, (left.width + GUTTER, 0))
-    picture.thumbnail((PICTURE_WIDTH, PICTURE_WIDTH), Image.Resampling.LANCZOS)
-    return picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    picture.thumbnail((PICTURE_WIDTH, PICTURE_WIDTH), Image.Resampling.BOX)
+    return picture
 
 
 if __name__ == "__main__":
