@@ -156,7 +156,9 @@ class Run:
 
         Each is a different strategy, and has `scores` and `features` on every case. Held-out cases did not pick them.
         """
-        return _each_once([self.winner, *(self.trials[number] for number in self._conclusion()["shortlist"])])
+        trials = [self.trials[number] for number in self._conclusion()["shortlist"]]
+        named = {baseline.key: baseline for baseline in self.baselines}
+        return _each_once([self.winner, *(named.get(trial.key, trial) for trial in trials)])
 
     def results(self, candidate: Candidate) -> dict[str, Result]:
         """Score, objective, seconds and any error, by case id, for the cases that it ran on."""
