@@ -1,6 +1,5 @@
 """Block-wise `apply`: its speed and memory beside the in-memory run's, and a nearly empty scroll."""
 
-import math
 import os
 import shutil
 import time
@@ -54,10 +53,7 @@ def in_blocks(bench: Bench, name: str, store: Path, strategy: str, in_memory: fl
     note = f"{seconds:.1f} CPU s, {usage.peak_megabytes:.0f} MB"
     if in_memory:
         speed = zarr.open_array(store).size / seconds
-        note += (
-            f", {speed / 1e6:.1f} Mvoxel/s, {speed / in_memory:.2f} of in memory ({in_memory / 1e6:.1f}),"
-            f" {math.prod(SCROLL) / speed / 3600:.1f} CPU hours a full scroll"
-        )
+        note += f", {speed / 1e6:.1f} Mvoxel/s, {speed / in_memory:.2f} of in memory ({in_memory / 1e6:.1f})"
     bench.row(f"apply {strategy} in blocks, {name}", usage.seconds, note=note)
 
 

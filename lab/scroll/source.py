@@ -22,12 +22,13 @@ from ..volumes.stored import shape_text
 from ..volumes.stores import Store
 from .chunks import Chunks
 from .crew import Crew
-from .grid import Grid, box_between, corner_of, flagged, moved, shape_of
+from .grid import Grid, box_between, common, corner_of, flagged, moved, relative, shape_of
 
 Region = str | Sequence[slice] | Sequence[Sequence[int]]
 """`"Z0:Z1,Y0:Y1,X0:X1"`, three slices, or three (start, stop) pairs."""
 
 _SPAN = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*", re.ASCII)
+_PIECE = 128  # voxels
 _LONG_SURVEY = 256  # blocks
 
 
@@ -47,13 +48,20 @@ class Source:
 
     def read(self, box: Box, *, absent: bool = False) -> Probabilities:
         """A box of the region or, with `absent`, what it would hold if none of its chunks were there."""
-        volumes = {}
-        for name, path in self.paths.items():
-            store = open_store(path, self.level)
-            with reading(path):
-                values = _filled(store, shape_of(box)) if absent else store.read(moved(box, corner_of(self.region)))
-                volumes[name] = decode(values, self.encodings[name])
-        return self.fusion(volumes)
+        stores = {name: open_store(path, self.level) for name, path in self.paths.items()}
+        first = next(iter(stores.values()))
+        # A few chunks at a time, so that the stored values and the sources are never held beside the whole result.
+        sides = [-(-_PIECE // side) * side for side in (first.array.chunks[axis] for axis in first.axes.spatial)]
+        pieces, wanted = Grid.regular(first.shape, sides, "chunk"), moved(box, corner_of(self.region))
+        probabilities = np.empty(shape_of(box), np.float32)
+        for cell in pieces.cells_in(wanted):
+            piece, volumes = common(pieces.box(cell), wanted), {}
+            for name, store in stores.items():
+                with reading(self.paths[name]):
+                    values = _filled(store, shape_of(piece)) if absent else store.read(piece)
+                    volumes[name] = decode(values, self.encodings[name])
+            probabilities[relative(piece, wanted)] = self.fusion(volumes)
+        return probabilities
 
 
 def region_box(region: Region | None, shape: Shape) -> Box:
