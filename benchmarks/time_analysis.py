@@ -23,22 +23,25 @@ SWEEPS = {
         "baselines": ["raw", "median_vote", "public_notebook"],
     },
 }
-MIXED_CASES, MIXED_SIZE = 40, 96
+MIXED_SIZE = 96
 
 
 def run(bench: Bench) -> None:
     _time_analyze(bench)
-    mixed = _write_mixed(bench.scratch / "mixed")
     rows = []
-    for title, data in {"given": bench.data, "mixed": mixed}.items():
-        for number, (sweep, config) in enumerate(SWEEPS.items()):
-            out = bench.scratch / f"analysis-{title}-{number}"
-            run = sheetlab.sweep(config, out, predictions=data / "predictions", labels=data / "labels")
-            rows.append(_row(title, sweep, *cross_validated(run)))
+    for title, data in {"given": bench.data, "mixed-40": _write_mixed(bench.scratch, 40)}.items():
+        rows += [_swept(bench, title, data, sweep) for sweep in SWEEPS]
         rows.append(_row(title, "none: built-in plan", *_built_in(data)))
-    _time_recommend(bench, bench.scratch / "analysis-given-1", bench.scratch / "analysis-mixed-1")
+    rows.append(_swept(bench, "mixed-120", _write_mixed(bench.scratch, 120), "no repair"))
+    _time_recommend(bench, bench.scratch / "given, no repair", bench.scratch / "mixed-40, no repair")
     print("\n| Cases | Sweep | Single best | Plan | Hindsight | Way gone | Plan less single best, 95% interval |")
     print("|---|---|--:|--:|--:|--:|---|", *rows, "", sep="\n")
+
+
+def _swept(bench: Bench, title: str, data: Path, sweep: str) -> str:
+    out = bench.scratch / f"{title}, {sweep}"
+    run = sheetlab.sweep(SWEEPS[sweep], out, predictions=data / "predictions", labels=data / "labels")
+    return _row(title, sweep, *cross_validated(run))
 
 
 def cross_validated(run: sheetlab.Run) -> tuple[Sequence[float], ...]:
@@ -69,10 +72,11 @@ def _row(cases: str, sweep: str, *scores: Sequence[float]) -> str:
     return f"| {cases} | {sweep} | {single:.4f} | {plan:.4f} | {hindsight:.4f} | {way} | {low:+.4f} to {high:+.4f} |"
 
 
-def _write_mixed(folder: Path) -> Path:
+def _write_mixed(scratch: Path, count: int) -> Path:
+    folder = scratch / f"mixed-{count}"
     for name in ("predictions", "labels"):
         (folder / name).mkdir(parents=True)
-    for number in range(MIXED_CASES):
+    for number in range(count):
         probabilities, label = simulate_case(7000 + number, MIXED_SIZE, 1.5 if number % 2 else -1.5)
         np.save(folder / f"predictions/{number:02}.npy", np.rint(255 * probabilities).astype(np.uint8))
         np.save(folder / f"labels/{number:02}.npy", label)
