@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from .errors import InputError
-from .files import PathLike, write_text
+from .files import PathLike, replacing
 
 MAX_BYTES = 64_000_000
 MAX_TITLE_ROWS = 50
@@ -178,7 +178,8 @@ def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[o
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which the readers here take off again.
     """
-    write_text(Path(path), "".join(",".join(map(_cell, row)) + "\n" for row in chain([header], rows)))
+    with replacing(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(",".join(map(_cell, row)) + "\n" for row in chain([header], rows))
 
 
 def _cell(value: object) -> str:

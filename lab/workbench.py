@@ -7,6 +7,7 @@ from typing import Protocol
 
 from numpy.typing import ArrayLike
 
+from .files import PathLike
 from .kernels.bits import BitMask, Mask, Probabilities
 from .kernels.jit import clock
 from .strategy import State, Step, Strategy
@@ -27,6 +28,8 @@ class Recipe(Protocol):
     def choose(self, bench: "Workbench") -> Strategy: ...
 
     def __call__(self, probabilities: ArrayLike) -> Mask: ...
+
+    def save(self, path: PathLike) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,7 @@ def _file_names(out: Path, ids: Sequence[str], format: str | None) -> dict[str, 
     return {ids[0]: out.name}
 
 
-def _record_text(recipe: Any) -> str:
+def _record_text(recipe: Recipe) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         recipe.save(Path(scratch, RECORD))
         return _RECORD_HEADING + Path(scratch, RECORD).read_text(encoding="utf-8")

@@ -48,7 +48,7 @@ class ExportedNetwork:
             import torch
             from torch.export.passes import move_to_device_pass
         except ImportError:
-            raise SheetlabError(f'{path}: running it needs PyTorch: pip install "sheetlab[torch]"') from None
+            raise SheetlabError(f"{path}: running it needs PyTorch: pip install torch") from None
 
         try:
             torch.zeros(1, device=device)

@@ -1,8 +1,12 @@
 """How kernels are compiled: once, into numba's cache, however many processes ask at the same time."""
 
+import atexit
 import hashlib
+import os
 import re
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import cache
@@ -25,7 +29,14 @@ def kernel(function: F) -> F:
     # numba names the cache file after the function and watches only its own source file, so an edit to a helper
     # in another module would go unseen without this suffix.
     function.__qualname__ += "_" + _source_hash(Path(function.__code__.co_filename))
-    dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy")
+    try:
+        dispatcher = compiler(function)
+    except RuntimeError:
+        # Neither the install nor the home folder can be written to. Workers inherit this cache with the environment.
+        numba.config.CACHE_DIR = os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(prefix="sheetlab-kernels-")
+        atexit.register(shutil.rmtree, numba.config.CACHE_DIR, ignore_errors=True)
+        dispatcher = compiler(function)
     if not numba.config.DISABLE_JIT:
         _compile_in_turn(dispatcher)
     return cast(F, dispatcher)

@@ -13,6 +13,8 @@ from .cells import CUBES, EDGES, SQUARES, Grid, Pairing, critical, first_present
 from .jit import helper, kernel
 from .words import ONE, Indices, Words
 
+_GIVEN, _STORED, _SQUARE = range(3)  # where the edges that are next added to a column come from
+
 
 class Chains(NamedTuple):
     """Sets of edges, end to end: chain i is `edges[bounds[i] : bounds[i + 1]]`."""
@@ -132,11 +134,14 @@ def _reduce(
     rest.pop()
     stored.pop()
     for column in range(len(emptied)):
-        source, start, stop, square, pivot = 0, given_bounds[column], given_bounds[column + 1], 0, 0
+        source, start, stop, square, pivot = _GIVEN, given_bounds[column], given_bounds[column + 1], 0, 0
         emptied[column] = True
         while True:
             for k in range(start, stop):
-                edge = given[k] if source == 0 else stored[k] if source == 1 else square + pairing.faces[square & 7, k]
+                if source == _SQUARE:
+                    edge = int(square + pairing.faces[square & 7, k])
+                else:
+                    edge = int(given[k] if source == _GIVEN else stored[k])
                 if not has(pairing.present, edge):
                     if len(odd):
                         odd[edge >> 6] ^= ONE << np.uint64(edge & 63)
@@ -154,13 +159,13 @@ def _reduce(
             else:
                 pivot = -top
                 if has(pairing.with_coface, pivot):
-                    source, stop, square = 2, 4, first_present(pairing.present, pairing.cofaces, pivot)
+                    source, stop, square = _SQUARE, 4, first_present(pairing.present, pairing.cofaces, pivot)
                 else:
                     index = _index(critical_edges, pivot)
                     if owners[index] < 0:
                         owners[index], emptied[column] = column, False
                     else:
-                        source, start, stop = 1, bounds[owners[index]], bounds[owners[index] + 1]
+                        source, start, stop = _STORED, bounds[owners[index]], bounds[owners[index] + 1]
         while rest:
             edge = rest.pop()
             if odd[edge >> 6] >> np.uint64(edge & 63) & ONE:

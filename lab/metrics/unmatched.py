@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ..kernels.bits import BitMask
+from ..kernels.components import Components
 from ..kernels.topology import Topology
 from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
@@ -13,6 +14,8 @@ from .matching import Matching, feature_count
 from .prepared import PreparedLabel
 
 Side = Literal["prediction", "label"]
+
+_MOST_CENTRED = 50
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def _unmatched_positions(matching: Matching, side: Topology, dimension: int) -> 
     if matched == features:
         return np.empty((0, 3), np.int64)
     if dimension == 0:
-        return _stray_components(matching, side)[: features - matched]
+        return _middles(side.components, _stray_components(matching, side)[: features - matched])
     if dimension == 2:
         stray = side.is_cavity.copy()
         if matched:
@@ -63,4 +66,13 @@ def _stray_components(matching: Matching, side: Topology) -> Indices:
     is_main = np.zeros(parts.count, np.bool_)
     is_main[largest_first[np.unique(hosts[largest_first], return_index=True)[1]]] = True
     is_main &= np.isin(hosts, matching.hosts(other))
-    return np.asarray(parts.first_voxels[np.lexsort((parts.sizes, is_main))])
+    return np.lexsort((parts.sizes, is_main))
+
+
+def _middles(parts: Components, chosen: Indices) -> Indices:
+    """A voxel of each chosen component: for the larger ones, where it shows, the one nearest to its centre."""
+    positions = parts.first_voxels[chosen]
+    for row in np.argsort(-parts.sizes[chosen])[:_MOST_CENTRED]:
+        voxels = parts.cut_out(chosen[row]).points() + parts.boxes[chosen[row], 0]
+        positions[row] = voxels[((voxels - voxels.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+    return positions

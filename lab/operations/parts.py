@@ -32,7 +32,8 @@ class Parts(Protocol):
 class Selection:
     """The components of `among` that `keep` chooses, added to `onto`.
 
-    `keep` may depend on the operation's parameters, but on the volume only through its argument.
+    `keep` may depend on the operation's parameters, but on the volume only through its argument. It must judge each
+    component alone: block by block, it is shown a few of them at a time.
     """
 
     among: BitMask

@@ -163,7 +163,7 @@ def open_metaimage(path: Path) -> Iterator[Stored]:
     try:
         import SimpleITK
     except ImportError:
-        raise SheetlabError(f'{path}: reading this format needs SimpleITK: pip install "sheetlab[medical]"') from None
+        raise SheetlabError(f"{path}: reading this format needs SimpleITK: pip install SimpleITK") from None
 
     reader = SimpleITK.ImageFileReader()
     reader.SetImageIO("MetaImageIO")

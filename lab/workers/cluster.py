@@ -16,7 +16,7 @@ def connect(address: str) -> "Client":
     try:
         from distributed import Client
     except ImportError:
-        raise SheetlabError("a scheduler needs the distributed package: pip install 'sheetlab[cluster]'") from None
+        raise SheetlabError("a scheduler needs the distributed package: pip install distributed") from None
     if not address.strip():  # the client would start a cluster of its own
         raise InputError("the scheduler's address is empty; write it as tcp://HOST:PORT")
     try:

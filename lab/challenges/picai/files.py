@@ -49,7 +49,7 @@ def _write(detection_map: Volume, stem: Path, source: Location) -> None:
     try:
         import SimpleITK
     except ImportError:
-        raise SheetlabError(f'{source}: writing this format needs SimpleITK: pip install "sheetlab[medical]"') from None
+        raise SheetlabError(f"{source}: writing this format needs SimpleITK: pip install SimpleITK") from None
     image = SimpleITK.GetImageFromArray(detection_map)
     with reading(source), source.as_file() as path:
         header = SimpleITK.ImageFileReader()
