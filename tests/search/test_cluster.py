@@ -87,5 +87,5 @@ def test_an_address_that_does_not_answer_is_reported(monkeypatch):
 
 def test_a_missing_package_is_reported(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(SheetlabError, match=r"pip install 'sheetlab\[cluster\]'"):
+    with pytest.raises(SheetlabError, match="pip install distributed"):
         cluster.connect("unused")

@@ -202,7 +202,7 @@ def test_missing_files_formats_and_extras(tmp_path, monkeypatch):
         read_array(tmp_path / "a.png")
     save_itk(tmp_path / "a.mha", BYTES)
     monkeypatch.setitem(sys.modules, "SimpleITK", None)
-    with pytest.raises(SheetlabError, match=r"sheetlab\[medical\]"):
+    with pytest.raises(SheetlabError, match="pip install SimpleITK"):
         read_array(tmp_path / "a.mha")
 
 
