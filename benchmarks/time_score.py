@@ -13,12 +13,15 @@ from sheetlab.volumes.cases import find_cases
 from .harness import Bench, run_python, seconds_for
 
 _ONE_SCORE = """
-import sys, time, numpy as np, sheetlab
+import statistics, sys, time, numpy as np, sheetlab
 mask, label = np.load(sys.argv[1]), np.load(sys.argv[2])
 sheetlab.score(mask[:64, :64, :64], label[:64, :64, :64])
-started = time.perf_counter()
-sheetlab.score(mask, label)
-print(time.perf_counter() - started)
+times = []
+while len(times) < 3 and sum(times) < 10:
+    started = time.perf_counter()
+    sheetlab.score(mask, label)
+    times.append(time.perf_counter() - started)
+print(statistics.median(times))
 """
 
 
