@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Kind = Literal["probabilities", "mask"]
 Reach = int | Callable[..., int] | Literal["window"] | None
+Check = Callable[..., str | None] | None
 
 FAMILIES = ("probability", "denoising", "closure", "continuity", "selection", "separation", "repair")
 """The modules of built-in operations, in the order that they are listed."""
@@ -38,7 +39,8 @@ class Operation:
     output: Any
     parameters: Mapping[str, Parameter]
     reach: Reach
-    check: Callable[..., str | None] | None
+    check: Check
+    safeguard: bool
 
     @property
     def family(self) -> str:
@@ -109,9 +111,9 @@ def _call_with_named(function: Callable[..., Any], values: Mapping[str, Value]) 
 @overload
 def operation(function: F, /) -> F: ...
 @overload
-def operation(*, reach: Reach = None, check: Callable[..., str | None] | None = None) -> Callable[[F], F]: ...
+def operation(*, reach: Reach = None, check: Check = None, safeguard: bool = False) -> Callable[[F], F]: ...
 def operation(
-    function: F | None = None, /, *, reach: Reach = None, check: Callable[..., str | None] | None = None
+    function: F | None = None, /, *, reach: Reach = None, check: Check = None, safeguard: bool = False
 ) -> Any:
     """Register a function as an operation under its own name, and hand it back untouched.
 
@@ -120,12 +122,13 @@ def operation(
     `reach` is how many voxels away the input can affect a voxel of the result, for running block by block: a number,
     a function of the parameters that it names, or "window" for what needs a whole cube at once.
     `check` is a function of the parameters that it names, and returns any fault in their combination.
+    A `safeguard` is there for rare faults, so a sweep keeps it in its winner even if it added nothing on its few cases.
     """
 
     def register(function: F) -> F:
         name = function.__name__
         try:
-            declared = _declare(function, reach, check)
+            declared = _declare(function, reach, check, safeguard)
         except InputError as error:
             raise InputError(f"{function.__code__.co_filename}: the operation {name!r}: {error}") from None
         taken = (_operations if declared.family != "user" else all_operations()).get(name)
@@ -146,7 +149,7 @@ def _redefines(new: Operation, old: Operation) -> bool:
     return new.function.__module__ == old.function.__module__ or (old.family == "user" and len(files) == 1)
 
 
-def _declare(function: Callable[..., Any], reach: Reach, check: Callable[..., str | None] | None) -> Operation:
+def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard: bool) -> Operation:
     hints = get_type_hints(function, include_extras=True)
     arguments = list(inspect.signature(function).parameters.values())
     inputs = []
@@ -155,7 +158,9 @@ def _declare(function: Callable[..., Any], reach: Reach, check: Callable[..., st
     if not inputs or hints.get("return") not in _KINDS:
         raise InputError("annotate its first argument and its result as sheetlab.Probabilities or sheetlab.Mask")
     parameters = {argument.name: Parameter.declared(argument, hints.get(argument.name)) for argument in arguments}
-    declared = Operation(function.__name__, function, tuple(inputs), hints["return"], parameters, reach, check)
+    declared = Operation(
+        function.__name__, function, tuple(inputs), hints["return"], parameters, reach, check, safeguard
+    )
     if (declared.takes, declared.gives) == ("mask", "probabilities"):
         raise InputError("an operation that takes a mask must return a mask")
     return declared

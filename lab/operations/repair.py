@@ -50,7 +50,7 @@ def separate_sheets(
     return add_apart(claimed, mask - claimed)
 
 
-@operation(reach="window")
+@operation(reach="window", safeguard=True)
 def repair_tunnels(
     mask: BitMask,
     probabilities: Probabilities,

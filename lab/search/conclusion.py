@@ -18,6 +18,8 @@ from .store import Store, TrialRow
 _LEFT_OUT = "left out"
 _NOTHING = 1e-5
 """What dropping steps may cost in all: a tenth of the last digit shown."""
+_SAFEGUARD_WORTH = 0.002
+"""What a safeguard may cost and stay: as much as one stray tunnel in fifty cases would."""
 
 
 class Conclusion:
@@ -102,9 +104,11 @@ class Conclusion:
             omissions = _omissions(strategy)
             self._ledger.results({self._ledger.key_of(other): other for other, _ in omissions if other}, self._cases)
             shorter = [
-                (self._objective(self._ledger.key_of(other)) or -1, index, other)
+                (value, index, other)
                 for index, (other, how) in enumerate(omissions)
                 if other and how == _LEFT_OUT
+                for value in [self._objective(self._ledger.key_of(other)) or -1]
+                if not strategy.steps[index].operation.safeguard or value > reached + _SAFEGUARD_WORTH
             ]
             value, index, other = max(shorter, default=(-1, 0, strategy))
             if value < reached + (_NOTHING if keep_ties else -_NOTHING):

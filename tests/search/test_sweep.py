@@ -94,6 +94,12 @@ def test_steps_that_add_nothing_are_dropped(sweep):
     assert "No baseline" in run.verdict
 
 
+def test_a_safeguard_stays_though_it_adds_nothing(sweep):
+    guard = {"repair_tunnels": {"plug_radius": 2, "tiles": True}}
+    run = sweep(steps=[{"threshold": {"level": 1}}, guard, "fill_cavities"], sampler="grid", baselines=[])
+    assert [step.name for step in sheetlab.load_strategy(run.best_path).steps] == ["threshold", "repair_tunnels"]
+
+
 def test_one_case_is_searched_and_the_verdict_says_what_that_is_worth(sweep):
     run = sweep(cases=["case01"], trials=3)
     assert (run.held_out_ids, run.gains, run.winner.held_out) == ((), (), None)
