@@ -15,15 +15,16 @@ from ..strategy import Strategy
 from .knobs import Knob, nearest
 from .space import Chain, Point
 from .store import TrialRow, best_by_chain
+from .surrogate import Surrogate
 
 ROUND_SIZE = 16
 
 _RANDOM_TRIALS = 6  # of a chain, before TPE has anything to model
-# TPE's time grows with its history, so it is shown a chain's best trials and its latest ones.
+# A model's time grows with its history, so it is shown a chain's best trials and its latest ones.
 _BEST_SHOWN, _LATEST_SHOWN = 40, 160
 # TPE finds good regions but is slow to climb within one, so this share of trials step away from a chain's best.
-_NEIGHBOUR_SHARE = 0.5
-_TRIES_FOR_NEIGHBOUR = 8
+_NEIGHBOUR_SHARE = 0.75
+_NEIGHBOURS_WEIGHED, _MOST_MOVES = 32, 5
 _TRIES_FOR_NEW = 4
 _TRIES_FOR_VALID = 300
 
@@ -77,6 +78,7 @@ class Lottery:
         leaders = best_by_chain(earlier)
         tried = {trial.key for trial in earlier}
         studies: dict[str, optuna.Study] = {}
+        surrogates: dict[str, Surrogate] = {}
         points: list[Point] = []
 
         def is_new(point: Point) -> bool:
@@ -89,7 +91,9 @@ class Lottery:
                 studies[chain.name] = self._study(chain, history[chain.name], int(rng.integers(2**32)))
             point = _start_of(chain) if first else None
             if self._learns and chain.name in leaders and rng.random() < _NEIGHBOUR_SHARE:
-                point = _neighbour(chain, leaders[chain.name], rng, is_new)
+                if chain.name not in surrogates:
+                    surrogates[chain.name] = Surrogate(chain.knobs, _shown(history[chain.name]))
+                point = _neighbour(chain, leaders[chain.name], surrogates[chain.name], rng, is_new)
             points.append(point or _sample(chain, studies[chain.name], rng, is_new))
         return points[begun:]
 
@@ -107,9 +111,8 @@ class Lottery:
         if not self._learns:
             return _new_study(optuna.samplers.RandomSampler(seed))
         study = _new_study(optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS))
-        best = sorted(history, key=lambda trial: -(trial.value or 0))[:_BEST_SHOWN]
         knobs = {knob.name: knob.distribution for knob in chain.knobs}
-        for _, trial in sorted({trial.number: trial for trial in (*best, *history[-_LATEST_SHOWN:])}.items()):
+        for trial in _shown(history):
             # Slow and failed trials count as the worst, which steers the search away from them.
             study.add_trial(
                 create_trial(
@@ -119,6 +122,11 @@ class Lottery:
                 )
             )
         return study
+
+
+def _shown(history: Sequence[TrialRow]) -> list[TrialRow]:
+    best = sorted(history, key=lambda trial: -(trial.value or 0))[:_BEST_SHOWN]
+    return [trial for _, trial in sorted({t.number: t for t in (*best, *history[-_LATEST_SHOWN:])}.items())]
 
 
 def _new_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
@@ -132,13 +140,16 @@ def _start_of(chain: Chain) -> Point | None:
 
 
 def _neighbour(
-    chain: Chain, leader: TrialRow, rng: np.random.Generator, is_new: Callable[[Point], bool]
+    chain: Chain, leader: TrialRow, surrogate: Surrogate, rng: np.random.Generator, is_new: Callable[[Point], bool]
 ) -> Point | None:
-    """The chain's best with a knob or two moved, if a few tries find that valid and new."""
+    """The chain's best with a few knobs moved: of several such points, the most promising that is valid and new."""
     knobs = [knob for knob in chain.knobs if knob.name in leader.parameters]
-    for _ in range(_TRIES_FOR_NEIGHBOUR if knobs else 0):
-        moves = [knobs[index] for index in rng.integers(len(knobs), size=rng.integers(1, 3))]
-        values = {**leader.parameters, **{knob.name: knob.moved(leader.parameters[knob.name], rng) for knob in moves}}
+    moved = [
+        {**leader.parameters, **{knob.name: knob.moved(leader.parameters[knob.name], rng) for knob in moves}}
+        for _ in range(_NEIGHBOURS_WEIGHED if knobs else 0)
+        for moves in [[knobs[index] for index in rng.integers(len(knobs), size=rng.integers(1, _MOST_MOVES + 1))]]
+    ]
+    for values in surrogate.best_first(moved) if moved else ():
         with suppress(InputError):
             if is_new(point := chain.point(lambda knob, values=values: values.get(knob.name, knob.start))):  # type: ignore[misc]
                 return point
