@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection
+from itertools import islice
 
 
 class SheetlabError(Exception):
@@ -15,6 +16,12 @@ class InputError(SheetlabError, ValueError):
 def plain_name(name: str) -> str:
     """A name without the differences that typing brings: letter case, hyphens and spaces."""
     return name.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def some(names: Collection[str]) -> str:
+    """The first few names, quoted, and how many more there are."""
+    shown = [repr(name) for name in islice(names, 5)]
+    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
 
 
 def unknown_name(what: str, name: str, known: Collection[str]) -> str:

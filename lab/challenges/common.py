@@ -1,23 +1,17 @@
 """What the scorers share: pairing by id, working through many files, and summing up warnings."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from ..errors import InputError
+from ..errors import InputError, some
 from ..tables import Row
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 8  # each holds a few volumes or images in memory
-
-
-def some(names: Collection[str]) -> str:
-    """The first few names, and how many more there are."""
-    shown = list(names)[:3]
-    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if len(names) > len(shown) else "")
 
 
 def paired_rows(rows: Mapping[str, Row], truth: Mapping[str, Row], column: str) -> list[Row]:

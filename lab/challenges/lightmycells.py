@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.metrics import structural_similarity
 
-from ..errors import InputError, known_name
+from ..errors import InputError, known_name, some
 from ..files import PathLike
 from ..volumes.read import read_array
 from ..volumes.stored import naming, shape_text
-from .common import in_threads, some, summarise_warnings
+from .common import in_threads, summarise_warnings
 from .lightmycells_files import ORGANELLES, Input, pair_files, read_deviations
 from .resampling import Floats
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, some
 from ..files import PathLike
 from ..tables import read_table, rows_by_id
-from .common import some
 
 ORGANELLES = ("nucleus", "mitochondria", "tubulin", "actin")
 

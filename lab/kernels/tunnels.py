@@ -29,10 +29,7 @@ class Tunnels:
     def __init__(self, mask: BitMask) -> None:
         self._grid = Grid(mask.shape)
         self._cells = self._grid.complex(mask)
-        outside = self._grid.pair(self._grid.complex() ^ self._cells)
-        squares = _loop_closing_squares(outside)
-        closes_tunnel, self._loops = _reduced(outside, _boundaries(outside, squares), keep_rest=True)
-        self.positions = self._grid.corners(squares[closes_tunnel])
+        self.positions, self._loops = _closings(self._grid, self._cells, with_loops=True)
         """(n, 3): where each tunnel closes, at the rim of its opening."""
 
     def from_within(self, inner: BitMask) -> Mask:
@@ -48,7 +45,16 @@ class Tunnels:
 
 def tunnel_positions(mask: BitMask) -> Indices:
     """(n, 3): a point at the rim of each tunnel's opening."""
-    return Tunnels(mask).positions
+    grid = Grid(mask.shape)
+    return _closings(grid, grid.complex(mask), with_loops=False)[0]
+
+
+def _closings(grid: Grid, cells: Words, *, with_loops: bool) -> tuple[Indices, Chains]:
+    """Where each tunnel closes and, if asked for, a loop of edges around it."""
+    outside = grid.pair(grid.complex() ^ cells)
+    squares = _loop_closing_squares(outside)
+    closes_tunnel, loops = _reduced(outside, _boundaries(outside, squares), keep_rest=with_loops)
+    return grid.corners(squares[closes_tunnel]), loops
 
 
 def _loop_closing_squares(pairing: Pairing) -> Indices:

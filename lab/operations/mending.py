@@ -77,27 +77,27 @@ def _euler_characteristics(parts: Components) -> Indices:
 
 def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
     """The voxels left over when each component regrows, its most probable and deepest parts first."""
-    voxels = mask.points()
-    depth, core = np.zeros(mask.shape, np.uint8), mask
+    voxels, core = mask.unpack(), mask
+    depth = np.zeros(mask.shape, np.uint8)
     for _ in range(_DEEPEST):
-        core = erode(core, ball(1))
-        depth[tuple(core.points().T)] += 1
-    at = tuple(voxels.T)
-    levels = (129 * np.clip(probabilities[at], 0, 1) + 126 // _DEEPEST * depth[at]).astype(np.uint8)
-    return mask - grow(label(mask, 6).first_voxels, voxels, levels, mask.shape)
+        if not (core := erode(core, ball(1))).any():
+            break
+        depth += core.unpack().view(np.uint8)
+    levels = (129 * np.clip(probabilities[voxels], 0, 1) + 126 // _DEEPEST * depth[voxels]).astype(np.uint8)
+    return mask - grow(label(mask, 6).first_voxels, mask.points(), levels, mask.shape)
 
 
 def _plugged(mask: BitMask, radius: int) -> BitMask:
     """The mask with the smallest plugs that will do, for those keep closest to the sheet."""
-    faults = _fault_voxels(mask)
+    faults = None
     for size in sorted({1, (radius + 1) // 2, radius}):
+        faults = _fault_voxels(mask) if faults is None else faults
         if not faults.any():
             break
         reach = 2 * size + 2
         plugs = _membranes(mask, size, dilate(faults, box(reach, 0, reach), box(0, reach, 0)))
         if plugs.any():
-            mask = add_apart(mask, plugs)
-            faults = _fault_voxels(mask)
+            mask, faults = add_apart(mask, plugs), None
     return mask
 
 

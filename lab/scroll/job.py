@@ -1,16 +1,15 @@
 """Applying a strategy to a store block by block, from the checks before the start to the finished output."""
 
-import hashlib
 import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from types import CodeType
 
 from ..errors import InputError
 from ..kernels.bits import Shape
+from ..operations.fingerprint import code_digest
 from ..strategy import Strategy
 from ..volumes.cases import check_fusion
 from ..volumes.encoding import known_encoding
@@ -67,7 +66,11 @@ def apply_in_blocks(
     journal, bounds = Journal(out), [(axis.start, axis.stop) for axis in box]
     job = {
         "input": [listed.fingerprint for listed in chunks.values()],
-        "strategy": [str(strategy), str(strategy.fusion), _users_code(strategy)],
+        "strategy": [
+            str(strategy),
+            str(strategy.fusion),
+            [[s.origin, code_digest(s.operation)] for s in strategy.steps],
+        ],
         "region": bounds,
         "level": level,
         "block": block,
@@ -107,17 +110,6 @@ def _most_voxels(passes: Sequence[Pass], block: int, shape: Shape) -> int:
             "memory; choose a smaller --block, or steps that reach less far"
         )
     return voxels
-
-
-def _users_code(strategy: Strategy) -> str:
-    """A file's module is named after its content; an operation from a script or a notebook has only its code."""
-
-    def content(code: CodeType) -> list[object]:
-        constants = [sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in code.co_consts]
-        return [code.co_code, code.co_names, *(content(c) if isinstance(c, CodeType) else c for c in constants)]
-
-    functions = [step.operation.function for step in strategy.steps if step.operation.family == "user"]
-    return hashlib.sha256(repr([(f.__module__, content(f.__code__)) for f in functions]).encode()).hexdigest()
 
 
 def _announce(passes: Sequence[Pass], shape: Shape, block: int, *, resuming: bool) -> None:

@@ -1,15 +1,12 @@
 """What makes a run the same run, so that resuming never mixes scores of different things."""
 
 import hashlib
-import inspect
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import Any
 
 from optuna.distributions import distribution_to_json
 
-from ..operations.registry import Operation
+from ..operations.fingerprint import code_digest
 from .setup import Setup
 from .space import Branch, Chain
 
@@ -32,7 +29,7 @@ def identity_of(setup: Setup) -> dict[str, dict[str, str]]:
             for chain in setup.chains
             for knob in chain.knobs
         },
-        "the operation": {name: _digest(*_sources(operation)) for name, operation in setup.operations.items()},
+        "the operation": {name: code_digest(operation) for name, operation in setup.operations.items()},
         "the module": {
             f"{Path(name).name} (number {index + 1})": _digest(
                 Path(name).read_bytes().hex() if name.endswith(".py") else name
@@ -66,43 +63,5 @@ def _outline(chain: Chain) -> str:
     )
 
 
-def _digest(*texts: str) -> str:
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
-
-
-def _sources(operation: Operation) -> Iterator[str]:
-    """The operation's code and defaults, and the functions and constants of its own package that it reaches by name."""
-    package = operation.function.__module__.partition(".")[0]
-    pending: list[Any] = [operation.function]
-    seen = set()
-    while pending:
-        value = pending.pop()
-        value = inspect.unwrap(getattr(value, "py_func", value)) if callable(value) else value
-        if isinstance(value, bool | int | float | str):
-            yield repr(value)
-        elif isinstance(value, tuple):
-            pending += value
-        elif (
-            isinstance(value, FunctionType)
-            and value not in seen
-            and (value.__module__ or "").partition(".")[0] == package
-        ):
-            seen.add(value)
-            codes = list(_nested(value.__code__))
-            try:
-                yield inspect.getsource(value)
-            except OSError:  # typed at a prompt
-                yield repr([(code.co_code, code.co_names) for code in codes])
-                pending += [constant for code in codes for constant in code.co_consts]
-            used = {**value.__globals__, **inspect.getclosurevars(value).nonlocals}
-            names = [
-                name for code in codes for name in (*code.co_names, *code.co_freevars) if not name.startswith("__")
-            ]
-            pending += [value.__defaults__, *(used[name] for name in names if name in used)]
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

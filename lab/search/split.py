@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, some
 from ..tables import ID_HEADERS, read_table, rows_by_id
 
 _GROUP_HEADERS = ("scroll", "group", "group_id")
@@ -22,8 +22,7 @@ def read_groups(path: Path, column: str | None, ids: Sequence[str]) -> dict[str,
     if len(unpadded) == len(ids):
         rows = {unpadded[name]: row for name, row in rows.items() if name.isdigit() and name in unpadded} | rows
     if missing := [case for case in ids if case not in rows]:
-        more = f" and {len(missing) - 1} more" if missing[1:] else ""
-        raise InputError(f"{path}: no row for case {missing[0]!r}{more}; every case needs a group")
+        raise InputError(f"{path}: no row for case {some(missing)}; every case needs a group")
     return {case: rows[case][column] for case in ids}
 
 

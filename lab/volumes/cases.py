@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, some
 from ..files import PathLike
 from ..tables import read_ids
 from .cache import read_uncovered
@@ -150,8 +150,8 @@ def choose_ids(known: Collection[str], only: PathLike | Iterable[str]) -> list[s
         raise InputError(f"{where}no case id is listed")
     if unknown := sorted(set(ids) - set(known)):
         padded = [name for name in known if name.lstrip("0") == unknown[0]]
-        hint = f"did {padded[0]!r} lose its leading zeros?" if padded else f"the ids are {_some(sorted(known))}"
-        raise InputError(f"{where}no volume has the case id {_some(unknown)}; {hint}")
+        hint = f"did {padded[0]!r} lose its leading zeros?" if padded else f"the ids are {some(sorted(known))}"
+        raise InputError(f"{where}no volume has the case id {some(unknown)}; {hint}")
     return ids
 
 
@@ -159,7 +159,7 @@ def check_fusion(fusion: Fusion | None, sources: Collection[str]) -> None:
     """Refuse a fusion that names a source which is not there."""
     if fusion and not set(fusion.sources) <= set(sources):
         raise InputError(
-            f"the strategy fuses the sources {_some(fusion.sources)}, but the predictions hold {_some(list(sources))}; "
+            f"the strategy fuses the sources {some(fusion.sources)}, but the predictions hold {some(list(sources))}; "
             "give a folder with one subfolder for each of those names"
         )
 
@@ -187,13 +187,9 @@ def _sole(volumes: Mapping[str, Location]) -> Location:
     return next(iter(volumes.values()))
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 def _require(ids: Sequence[str], present: Collection[str], problem: str, remedy: str) -> None:
     if missing := [name for name in ids if name not in present]:
-        raise InputError(f"{problem} for case {_some(missing)}; {remedy}, or pick the other cases with --cases")
+        raise InputError(f"{problem} for case {some(missing)}; {remedy}, or pick the other cases with --cases")
 
 
 def _common_shape(predictions: Sequence[Location], label: Location | None) -> Shape:

@@ -113,7 +113,7 @@ def test_a_focus_table_from_a_spreadsheet(files):
         (FOCUS + "image_9_PC_z0.ome.tiff,x,0,0", "row 6: .* has no predictions"),
         (FOCUS + INPUTS[0] + ",x,0,0", "row 6: .* already in row 2"),
         (FOCUS.replace(",10,", ",,"), "row 4: image_z is not filled in"),
-        (FOCUS.rsplit("\n", 2)[0], "no row for image_2_DIC_z0"),
+        (FOCUS.rsplit("\n", 2)[0], "no row for 'image_2_DIC_z0"),
     ],
 )
 def test_a_focus_table_must_match_the_inputs(files, text, message):

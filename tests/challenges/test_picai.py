@@ -191,8 +191,8 @@ def test_case_scores_replace_the_maps_own(folder, tmp_path, name, text):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("d_label.npy", "no prediction for case d"),
-        ("d_detection_map.npy", "no label for case d"),
+        ("d_label.npy", "no prediction for case 'd'"),
+        ("d_detection_map.npy", "no label for case 'd'"),
         ("b_detection_map.nii", "both predict case 'b'"),
     ],
 )

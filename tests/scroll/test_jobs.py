@@ -186,6 +186,7 @@ import sheetlab
 
 @sheetlab.operation(reach=0)
 def fatal_once(mask: sheetlab.Mask) -> sheetlab.Mask:
+    parent = int(os.environ["PARENT"])
     family = [psutil.Process(parent), *psutil.Process(parent).children(recursive=True)]
     assert not [socket for process in family for socket in process.net_connections("inet")]
     if not Path("killed").exists():
@@ -194,7 +195,7 @@ def fatal_once(mask: sheetlab.Mask) -> sheetlab.Mask:
         os._exit(1)
     return mask
 
-parent = os.getpid()
+os.environ["PARENT"] = str(os.getpid())  # a global that it read would count as a change to the operation
 steps = (*sheetlab.load_strategy("public_notebook").steps, sheetlab.Step.of("fatal_once"))
 sheetlab.apply("p.zarr", sheetlab.Strategy("mine", steps), "out.zarr", block=20, workers=1)
 """

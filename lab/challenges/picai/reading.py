@@ -10,13 +10,12 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from ...errors import InputError
+from ...errors import InputError, some
 from ...files import PathLike
 from ...tables import ID_HEADERS, read_ids, read_table, read_text, rows_by_id
 from ...volumes.listing import is_collection, list_locations
 from ...volumes.read import Location, suffix_of
 from ...volumes.stored import Axes
-from ..common import some
 
 MAP, LABEL, IMAGE = "_detection_map", "_label", "_t2w"
 
