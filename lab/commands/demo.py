@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
-
 from ..analysis.description import Analysis
 from ..analysis.plan import Plan
 from ..documents import Document, Schema, write_yaml
 from ..errors import InputError
 from ..files import PathLike, write_text
+from ..locks import lock_folder
 from ..search.run import Run
 from ..simulate import write_cases
 from .analyze import FILES as ANALYSIS_FILES
@@ -93,14 +92,8 @@ class _Record(Schema):
 @contextmanager
 def _owning(folder: Path, names: Sequence[str]) -> Iterator[None]:
     """Clear away the last demo, whose run another release could not resume, and record that `names` are this one's."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is a file; --out names a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".demo.lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"{folder}: another demo is running here; wait for it, or choose another --out") from None
-    with lock:
+    busy = f"{folder}: another demo is running here; wait for it, or choose another --out"
+    with lock_folder(folder, ".demo.lock", busy=busy):
         for path in _leftovers(folder, names):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         write_yaml(folder / _RECORD, {"format": FORMAT, "files": dict.fromkeys(names)})

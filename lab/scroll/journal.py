@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from ..files import replacing, write_text
 from ..kernels.bits import Shape
+from ..locks import take_lock
 from ..volumes.stores import FORMAT
 from .grid import Index
 from .layers import States
@@ -61,11 +61,8 @@ class Journal:
         names = [path.name for path in self.folder.iterdir() if not path.name.startswith(".")]
         if names and _JOB not in names:
             raise InputError(f"{self.folder}: exists, and sheetlab did not write it; move it away")
-        try:
-            lock = FileLock(self.folder / _LOCK, blocking=False).acquire()
-        except Timeout:
-            raise InputError(f"{self.out}: another job is writing it now; wait for that one, or stop it") from None
-        with lock:
+        busy = f"{self.out}: another job is writing it now; wait for that one, or stop it"
+        with take_lock(self.folder / _LOCK, busy=busy):
             if self.output.is_dir():
                 self._require_same(job)
             else:

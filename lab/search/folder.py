@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from optuna.distributions import distribution_to_json
 
 from ..errors import InputError
 from ..files import refuse_overwriting, replacing
+from ..locks import lock_folder
 from .identity import changes, identity_of
 from .setup import Setup
 from .store import FILE_NAME, Store
@@ -23,16 +23,8 @@ _DERIVED = ("best.yaml", "scores.csv", "study.db", "report.html", _MODULES)
 def claim(folder: Path, setup: Setup) -> Iterator[Store]:
     """Hold the folder's lock, which the system frees however this process ends, and its store."""
     refuse_overwriting(folder, [path for case in setup.cases for path in case.files.paths])
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is a file; --out names a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(
-            f"{folder}: another sweep is running in this folder; wait for it, or choose another --out"
-        ) from None
-    with lock:
+    busy = f"{folder}: another sweep is running in this folder; wait for it, or choose another --out"
+    with lock_folder(folder, ".lock", busy=busy):
         if not (folder / FILE_NAME).exists():
             if taken := [name for name in _DERIVED if (folder / name).exists()]:
                 raise InputError(f"{folder}: holds {taken[0]} but no {FILE_NAME} to resume from; choose another --out")
