@@ -6,19 +6,19 @@ It learns from simulated cases alone. Run it again when a named strategy or the 
 import numpy as np
 from scipy import ndimage
 
-from sheetlab.analysis.fitting import Example
-from sheetlab.analysis.from_run import verdict
-from sheetlab.analysis.learning import Learner
-from sheetlab.analysis.plan import FORMAT
-from sheetlab.analysis.plan_file import BUILT_IN
-from sheetlab.catalogue import named_strategies
-from sheetlab.documents import to_yaml
-from sheetlab.features import mask_features, prediction_features
-from sheetlab.files import write_text
+from sheetlab.io.documents import to_yaml
+from sheetlab.io.files import write_text
 from sheetlab.metrics.scorer import Scorer
+from sheetlab.morphology.features import mask_features, prediction_features
+from sheetlab.plans.fitting import Example
+from sheetlab.plans.from_run import verdict
+from sheetlab.plans.learning import Learner
+from sheetlab.plans.plan import FORMAT
+from sheetlab.plans.plan_file import BUILT_IN
 from sheetlab.search.objective import guarded_score
 from sheetlab.simulate import simulate_case
-from sheetlab.workbench import Workbench
+from sheetlab.strategy.catalogue import named_strategies
+from sheetlab.strategy.workbench import Workbench
 from sheetlab.workers.pool import map_cases
 
 CASES, SIZE, FIRST_SEED = 135, 112, 900_000

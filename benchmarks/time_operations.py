@@ -12,7 +12,7 @@ from skimage import exposure, feature, morphology
 
 import sheetlab
 from sheetlab.kernels.bits import BitMask
-from sheetlab.strategy import State
+from sheetlab.strategy.chain import State
 
 from .harness import Bench, seconds_for
 

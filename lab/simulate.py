@@ -6,7 +6,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from .files import PathLike, replacing
+from .io.files import PathLike, replacing
 from .kernels.bits import Probabilities
 from .volumes.cache import write_volume
 

@@ -5,7 +5,7 @@ from filelock import FileLock
 
 import sheetlab
 
-module = importlib.import_module("sheetlab.commands.demo")
+module = importlib.import_module("sheetlab.api.demo")
 
 
 def contents(folder):

@@ -1,7 +1,7 @@
 import pytest
 
 import sheetlab
-from sheetlab.files import refuse_overwriting, replacing
+from sheetlab.io.files import refuse_overwriting, replacing
 
 CLEAN = "steps:\n  - hysteresis: {low: 0.4, high: 0.9}\n  - fill_cavities\n"
 

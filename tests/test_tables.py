@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sheetlab import InputError, tables
-from sheetlab.tables import read_ids, read_table, rows_by_id, write_table
+from sheetlab import InputError
+from sheetlab.io import tables
+from sheetlab.io.tables import read_ids, read_table, rows_by_id, write_table
 
 
 @pytest.fixture

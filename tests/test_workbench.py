@@ -3,8 +3,8 @@ import pytest
 
 import sheetlab
 from sheetlab import Step, Strategy
-from sheetlab.operations import registry
-from sheetlab.workbench import Workbench
+from sheetlab.registry import operation as registry
+from sheetlab.strategy.workbench import Workbench
 
 RAMP = np.linspace(0, 1, 512, dtype=np.float32).reshape(8, 8, 8)
 MODULE = """

@@ -1,1 +1,1 @@
-"""Describing predictions, and choosing a strategy for each case."""
+"""Describing predictions."""

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..evaluate import Evaluator
-from ..features import NOTICED, SURE, kind_of, prediction_measures
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.tallies import Tally
 from ..kernels.topology import Topology
 from ..metrics.prepared import PreparedLabel
 from ..metrics.settings import MetricSettings
+from ..morphology.features import NOTICED, SURE, kind_of, prediction_measures
+from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
 from .description import HISTOGRAM_BINS, MIDDLE, THRESHOLDS, Calibration, CaseAnalysis, Cut, Picture, Region
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..features import NOTICED as NOTICED
-from ..features import SURE as SURE
 from ..metrics.composite import Score
+from ..morphology.features import NOTICED as NOTICED
+from ..morphology.features import SURE as SURE
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 """The cuts, p > t, that every curve is measured at."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..io.tables import write_table
 from ..metrics.composite import Score
-from ..tables import write_table
 from .description import MEASURES, MIDDLE, Analysis, CaseAnalysis
 
 _Row = dict[str, object]

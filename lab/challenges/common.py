@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from ..errors import InputError, some
-from ..tables import Row
+from ..io.tables import Row
 
 T = TypeVar("T")
 R = TypeVar("R")

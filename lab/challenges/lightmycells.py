@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from skimage.metrics import structural_similarity
 
 from ..errors import InputError, known_name, some
-from ..files import PathLike
+from ..io.files import PathLike
 from ..volumes.read import read_array
 from ..volumes.stored import naming, shape_text
 from .common import in_threads, summarise_warnings

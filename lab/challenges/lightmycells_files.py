@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError, some
-from ..files import PathLike
-from ..tables import read_table, rows_by_id
+from ..io.files import PathLike
+from ..io.tables import read_table, rows_by_id
 
 ORGANELLES = ("nucleus", "mitochondria", "tubulin", "actin")
 

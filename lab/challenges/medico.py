@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, known_name, some
-from ..files import PathLike
-from ..tables import Row, read_table, read_text, rows_by_id
+from ..io.files import PathLike
+from ..io.tables import Row, read_table, read_text, rows_by_id
 from .common import paired_rows
 from .medico_tracks import FPS, plain_id
 from .medico_tracks import fastest_sperm as fastest_sperm

@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import pairwise
 
 from ..errors import InputError
-from ..files import PathLike
-from ..tables import Row, is_number, read_table, rows_by_id, to_number
+from ..io.files import PathLike
+from ..io.tables import Row, is_number, read_table, rows_by_id, to_number
 
 FPS = 50.0
 

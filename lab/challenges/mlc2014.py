@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError, known_name
-from ..files import PathLike
-from ..tables import Row, read_table, read_text, rows_by_id
+from ..io.files import PathLike
+from ..io.tables import Row, read_table, read_text, rows_by_id
 from .common import paired_rows
 from .mlc2014_files import Text, read_estimates, read_submission, task_in_name, truth_files
 from .resampling import Estimate, Floats, Ranking, bootstrap, seeded

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..tables import MAX_BYTES, is_number, read_text, to_number
+from ..io.tables import MAX_BYTES, is_number, read_text, to_number
 
 _TASK_WORDS = {"binary": "Binary", "continuous": "Cont"}
 _MEMBERS = ("Pred_{}Test_sbj_list.csv", "Pred_{}_Estimated_Accuracies.csv", "Pred_{}_AdditionalEstimates.csv")

@@ -26,7 +26,7 @@ def analyze(
     from statistics import median
 
     from ..analysis.description import MEASURES, MIDDLE, THRESHOLDS
-    from ..commands.analyze import CASES_TABLE, PAGE, THRESHOLDS_TABLE, analyze
+    from ..api.analyze import CASES_TABLE, PAGE, THRESHOLDS_TABLE, analyze
 
     analysis = analyze(
         predictions, labels, out=out, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler

@@ -29,7 +29,7 @@ def apply(
     scheduler: Scheduler = None,
 ) -> None:
     """Run a strategy or a plan on unlabelled cases, and write the masks."""
-    from ..commands.apply import apply
+    from ..api.apply import apply
 
     result = apply(
         predictions,

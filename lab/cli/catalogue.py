@@ -10,8 +10,8 @@ from .options import Json
 from .output import print_json, say
 
 if TYPE_CHECKING:
-    from ..operations.parameters import Parameter
-    from ..operations.registry import Operation
+    from ..registry.operation import Operation
+    from ..registry.parameters import Parameter
 
 
 def operations(
@@ -21,7 +21,7 @@ def operations(
     json: Json = False,
 ) -> None:
     """List the operations, with their parameters."""
-    from ..commands.catalogue import list_operations
+    from ..api.catalogue import list_operations
 
     listed = list_operations(module or ())
     if json:
@@ -38,7 +38,7 @@ def operations(
 
 def strategies(json: Json = False) -> None:
     """List the named strategies, with their steps."""
-    from ..commands.catalogue import list_strategies
+    from ..api.catalogue import list_strategies
 
     listed = list_strategies()
     if json:

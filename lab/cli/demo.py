@@ -13,7 +13,7 @@ def demo(
     out: Annotated[Path, Option(metavar="DIR", help="Where the cases and results go.")] = Path("sheetlab-demo"),
 ) -> None:
     """Try it all on a few simulated cases: analyse, sweep, recommend and report."""
-    from ..commands.demo import demo as run_demo
+    from ..api.demo import demo as run_demo
 
     found = run_demo(out, announce=lambda stage: note(f"{stage}..."))
     run, advice = found.run, found.analysis.advice

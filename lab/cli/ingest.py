@@ -35,7 +35,7 @@ def ingest(
     workers: Workers = None,
 ) -> None:
     """Convert, fuse or stitch predictions into the zarr cache."""
-    from ..commands.ingest import ingest
+    from ..api.ingest import ingest
 
     result = ingest(
         sources,

@@ -30,7 +30,7 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Fill the cache from your own model, in sliding windows."""
-    from ..commands.predict import predict
+    from ..api.predict import predict
 
     result = predict(
         model,

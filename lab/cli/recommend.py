@@ -24,7 +24,7 @@ def recommend(
     scheduler: Scheduler = None,
 ) -> None:
     """Choose a strategy for each case, without labels, and write the plan."""
-    from ..commands.recommend import recommend
+    from ..api.recommend import recommend
 
     plan = recommend(predictions, run, out=out, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler)
     rows = [(case, entry.strategy, entry.reason) for case, entry in plan.cases.items()]

@@ -17,7 +17,7 @@ def report(
     workers: options.Workers = None,
 ) -> None:
     """Build a sweep's report.html again."""
-    from ..commands.report import build_report
+    from ..api.report import build_report
 
     built = build_report(run, trust=trust, workers=workers)
     for sentence in built.left_out:

@@ -9,7 +9,7 @@ from . import options
 from .output import note, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from ..commands.score import Comparison, StrategyScores
+    from ..api.score import Comparison, StrategyScores
     from ..metrics.composite import Score
 
 _TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
@@ -53,8 +53,8 @@ def score(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Score strategies with the competition's exact metric."""
-    from ..commands.score import score_cases
-    from ..strategy import Step, Strategy
+    from ..api.score import score_cases
+    from ..strategy.chain import Step, Strategy
     from ..workers.pool import CasesFailed
 
     given: dict[str, Any] = {

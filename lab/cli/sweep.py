@@ -42,7 +42,7 @@ def sweep(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Search for the best strategy, and test it on held-out cases. Options win over the config."""
-    from ..commands.sweep import sweep as run_sweep
+    from ..api.sweep import sweep as run_sweep
 
     try:
         run = run_sweep(
@@ -77,7 +77,7 @@ def rerank(
     out: Annotated[Path | None, Option(metavar="FILE.yaml", help="Write the new best strategy here.")] = None,
 ) -> None:
     """Rank a sweep's trials under other weights, without scoring again."""
-    from ..commands.sweep import rerank as run_rerank
+    from ..api.sweep import rerank as run_rerank
 
     given = {
         "combine_weights": options.numbers("--weights", weights, 3),

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError, unknown_name
-from ..files import PathLike
-from ..operations.plugins import import_user_module
+from ..io.files import PathLike
+from ..registry.plugins import import_user_module
 from ..volumes.stored import Shape
 from .exported import ExportedNetwork, fixed_window
 from .windows import Network

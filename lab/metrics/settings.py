@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field
 
-from ..documents import Schema
 from ..errors import InputError
+from ..io.documents import Schema
 
 _NotNegative = Annotated[float, Field(ge=0, strict=True)]
 _Positive = Annotated[float, Field(gt=0, strict=True)]

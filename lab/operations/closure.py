@@ -6,12 +6,12 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.filters import grey_closing
 from ..kernels.morphology import ball, box, disk
 from ..kernels.plugging import plugged
+from ..morphology.each_sheet import faults, grow_each_sheet
+from ..morphology.shaping import AXES, closed, peeled
+from ..registry.operation import operation
+from ..registry.parameters import Range, SheetSize
+from ..registry.selection import Selection
 from .denoising import enclosed
-from .parameters import Range
-from .parts import Selection
-from .registry import operation
-from .shaping import AXES, closed, peeled
-from .sheets import SheetSize, faults, grow_each_sheet
 
 
 def _closing_reach(z_radius: int, plane_radius: int) -> int:

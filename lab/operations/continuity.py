@@ -8,10 +8,10 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
 from ..kernels.confidence import mean_probabilities, recut
 from ..kernels.voting import vote_along_z
-from .holes import patched, slice_holes
-from .parameters import Range
-from .registry import operation
-from .sheets import SheetSize, grow_each_sheet
+from ..morphology.each_sheet import grow_each_sheet
+from ..morphology.holes import patched, slice_holes
+from ..registry.operation import operation
+from ..registry.parameters import Range, SheetSize
 
 
 @operation(reach=lambda radius: radius)

@@ -10,10 +10,10 @@ from ..kernels.filters import gaussian, gaussian_radius
 from ..kernels.histograms import equalised
 from ..kernels.morphology import ball
 from ..kernels.voting import vote_in_cube
-from .parameters import Range
-from .parts import Parts, Selection
-from .registry import operation
-from .shaping import closed, opened
+from ..morphology.shaping import closed, opened
+from ..registry.operation import operation
+from ..registry.parameters import Range
+from ..registry.selection import Parts, Selection
 
 _Sigma = Annotated[float, Range(0, 16, search=(0.5, 2), step=0.25)]
 

@@ -9,10 +9,10 @@ from ..kernels.components import label
 from ..kernels.derivatives import perona_malik, plate_response
 from ..kernels.filters import gaussian, gaussian_radius
 from ..kernels.histograms import ranked_value
-from .parameters import Range
-from .parts import Selection
-from .registry import operation
-from .sheets import SheetSize, faults
+from ..morphology.each_sheet import faults
+from ..registry.operation import operation
+from ..registry.parameters import Range, SheetSize
+from ..registry.selection import Selection
 
 _SHEET_THICKNESS = 3  # in the competition's labels
 

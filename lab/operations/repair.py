@@ -6,12 +6,12 @@ import numpy as np
 
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.morphology import ball, dilate
-from .faults import find_faults
-from .mending import add_apart, marked, mend, views
-from .parameters import Range
-from .registry import operation
-from .sheet_drawing import THINNEST, draw
-from .sheet_tracing import FIRM, thick_parts, trace
+from ..registry.operation import operation
+from ..registry.parameters import Range
+from ..sheets.drawing import THINNEST, draw
+from ..sheets.faults import find_faults
+from ..sheets.tracing import FIRM, thick_parts, trace
+from ..sheets.tunnels import add_apart, marked, mend, views
 
 
 @operation(reach="window")

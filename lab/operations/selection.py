@@ -9,10 +9,10 @@ from ..kernels.components import faces_touched, label
 from ..kernels.filters import gaussian, gaussian_radius
 from ..kernels.morphology import ball, dilate
 from ..kernels.watershed import flooded
-from .parameters import Range
-from .parts import Parts, Selection
+from ..registry.operation import operation
+from ..registry.parameters import Range
+from ..registry.selection import Parts, Selection
 from .probability import low_above_high
-from .registry import operation
 
 
 @operation(reach=0)

@@ -8,11 +8,10 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
 from ..kernels.confidence import valleys
 from ..kernels.morphology import ball, dilate, erode
-from .junctions import bridges, weaker_branches
-from .parameters import Range
-from .registry import operation
-from .shaping import thicker_than
-from .sheets import SheetSize
+from ..morphology.junctions import bridges, weaker_branches
+from ..morphology.shaping import thicker_than
+from ..registry.operation import operation
+from ..registry.parameters import Range, SheetSize
 
 _VALLEY_WIDTH = 2  # from its floor to the crest of a sheet 3 voxels thick
 

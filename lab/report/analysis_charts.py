@@ -8,9 +8,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike, NDArray
 
 from ..analysis.description import HISTOGRAM_BINS, THRESHOLDS, Analysis, Calibration, Region
-from ..features import NOTICED, SURE
 from ..metrics.composite import Score
 from ..metrics.reading import FEATURES
+from ..morphology.features import NOTICED, SURE
 from .charts import BLUE, GREEN, INK, PALE, PURPLE, VERMILION, chart, plain_log_ticks
 
 _LEAST_SHARE = 1e-6

@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from numpy.typing import NDArray
 
 from ..analysis.description import MEASURES, MIDDLE, THRESHOLDS, Analysis, CaseAnalysis
-from ..features import NOTICED, SURE
-from ..files import PathLike
+from ..io.files import PathLike
+from ..morphology.features import NOTICED, SURE
 from . import analysis_charts
 from .page import png_uri, write_page
 

@@ -8,7 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.importance import PedAnovaImportanceEvaluator
 
-from ..operations.parameters import Value
+from ..registry.parameters import Value
 from ..search.knobs import nearest
 from ..search.records import Trial
 from ..search.run import Run

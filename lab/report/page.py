@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
-from ..files import write_text
+from ..io.files import write_text
 
 SIGNATURE = '<meta name="generator" content="sheetlab">'
 """In the head of every page."""

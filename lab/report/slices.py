@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..evaluate import Evaluator
 from ..kernels.bits import BitMask, Mask
 from ..kernels.topology import tiles
 from ..metrics.composite import Score
 from ..metrics.scorer import Feature
 from ..metrics.settings import MetricSettings
-from ..strategy import Strategy
+from ..strategy.chain import Strategy
+from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
 from .page import png_uri
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..kernels.bits import BitMask, Box, Probabilities
 from ..kernels.components import label
-from ..operations.parts import Selection
-from ..strategy import State
+from ..registry.selection import Selection
+from ..strategy.chain import State
 from .components import SelectedFiles, cropped, label_block, selection_state
 from .grid import Index, box_between, common, corner_of, grown, hull, relative, shape_of, whole
 from .layers import EMPTY, MIXED, Cell, MaskFiles, state_of, uniform

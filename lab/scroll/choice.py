@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import PathLike
-from ..strategy import Strategy
+from ..io.files import PathLike
+from ..strategy.chain import Strategy
 from ..volumes.cases import choose_ids
 from ..volumes.listing import Sources, find_sources, is_collection, list_volumes
 from ..volumes.read import open_store

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..kernels.bits import BitMask, Box, Shape
 from ..kernels.components import Components, Connectivity, faces_touched, label
 from ..kernels.words import Indices
-from ..operations.parts import Selection
+from ..registry.selection import Selection
 from .grid import Index, corner_of, shape_of
 from .layers import EMPTY, MIXED, Cell, state_of, uniform
 from .scratch import Arrays, Scratch

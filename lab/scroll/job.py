@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..kernels.bits import Shape
-from ..operations.fingerprint import code_digest
-from ..strategy import Strategy
+from ..registry.fingerprint import code_digest
+from ..strategy.chain import Strategy
 from ..volumes.cases import check_fusion
 from ..volumes.encoding import known_encoding
 from ..volumes.fusion import Fusion

@@ -9,7 +9,7 @@ import scipy
 
 from ..kernels.bits import Mask, Shape
 from ..kernels.words import Indices
-from ..operations.parts import Selection
+from ..registry.selection import Selection
 from .components import MARKED, MOST_AXES, ONTO, Totals, is_flooded
 from .layers import EMPTY, FULL, MIXED, Layer, States
 from .scratch import Scratch

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..files import replacing, write_text
+from ..io.files import replacing, write_text
+from ..io.locks import take_lock
 from ..kernels.bits import Shape
-from ..locks import take_lock
 from ..volumes.stores import FORMAT
 from .grid import Index
 from .layers import States

@@ -5,8 +5,8 @@ from typing import Literal
 
 from ..errors import InputError
 from ..kernels.bits import Probabilities
-from ..operations.parts import Selection
-from ..strategy import Step, Strategy
+from ..registry.selection import Selection
+from ..strategy.chain import Step, Strategy
 
 _WIDEST_HALO = 48  # past this, another pass over a packed mask costs less than the halo does
 

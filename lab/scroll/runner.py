@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..kernels.bits import BitMask
-from ..operations.parts import Selection
+from ..registry.selection import Selection
 from . import windows
 from .blocks import Work
 from .chunks import Chunks

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from ..evaluate import Evaluator
-from ..features import mask_features, prediction_features
 from ..kernels.jit import clock
 from ..metrics.composite import Score
 from ..metrics.settings import MetricSettings
-from ..strategy import Strategy
+from ..morphology.features import mask_features, prediction_features
+from ..strategy.chain import Strategy
+from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
 from .objective import objective_of
 from .records import Result

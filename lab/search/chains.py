@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..catalogue import find_strategy
-from ..documents import Document, Place, Schema
 from ..errors import InputError, known_name, plain_name
-from ..operations.parameters import Parameter, Range, Value
-from ..operations.registry import Kind, Operation
-from ..strategy import MAX_STEPS, Strategy, next_kind, require_mask, split_step
+from ..io.documents import Document, Place, Schema
+from ..registry.operation import Kind, Operation
+from ..registry.parameters import Parameter, Range, Value
+from ..strategy.catalogue import find_strategy
+from ..strategy.chain import MAX_STEPS, Strategy, next_kind, require_mask, split_step
 from ..volumes.cases import check_fusion
 from ..volumes.fusion import WAYS, Fusion
 from .knobs import Knob, default_knob, read_knob

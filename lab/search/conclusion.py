@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from ..errors import SheetlabError
-from ..strategy import Step, Strategy
+from ..strategy.chain import Step, Strategy
 from .ledger import Ledger
 from .racing import case_order
 from .records import rank_key, state_of

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from ..catalogue import names_a_file
-from ..documents import Document, Schema
 from ..errors import InputError, known_name, plain_name
-from ..files import PathLike
+from ..io.documents import Document, Schema
+from ..io.files import PathLike
 from ..metrics.settings import MetricSettings
+from ..strategy.catalogue import names_a_file
 
 FORMAT = 1
 MAX_TRIALS = 1_000_000

@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
 from ..errors import SheetlabError
-from ..files import replacing
+from ..io.files import replacing
 from .knobs import nearest
 from .records import Trial
 from .setup import Setup

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..tables import write_table
+from ..io.tables import write_table
 from .records import state_of
 from .run import Run
 from .store import Store

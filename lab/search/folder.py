@@ -9,8 +9,8 @@ from pathlib import Path
 from optuna.distributions import distribution_to_json
 
 from ..errors import InputError
-from ..files import refuse_overwriting, replacing
-from ..locks import lock_folder
+from ..io.files import refuse_overwriting, replacing
+from ..io.locks import lock_folder
 from .identity import changes, identity_of
 from .setup import Setup
 from .store import FILE_NAME, Store

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from optuna.distributions import distribution_to_json
 
-from ..operations.fingerprint import code_digest
+from ..registry.fingerprint import code_digest
 from .setup import Setup
 from .space import Branch, Chain
 

@@ -10,9 +10,9 @@ import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from pydantic import Field, StrictBool
 
-from ..documents import Document, Schema
 from ..errors import InputError
-from ..operations.parameters import Parameter, Value
+from ..io.documents import Document, Schema
+from ..registry.parameters import Parameter, Value
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..documents import Document
-from ..strategy import Strategy, read_strategy
+from ..io.documents import Document
+from ..strategy.chain import Strategy, read_strategy
 from ..workers.jobs import CasesFailed, Failure, Job, Pool
 from ..workers.pool import patience_for
 from .assessing import Assessor

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..metrics.composite import Score
-from ..operations.parameters import Value
+from ..registry.parameters import Value
 from ..volumes.cases import Case
 from ..volumes.read import Location
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError, unknown_name
 from ..metrics.settings import MetricSettings
-from ..strategy import Strategy
+from ..strategy.chain import Strategy
 from .racing import is_beaten
 from .records import Trial
 from .run import Run

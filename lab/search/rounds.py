@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import SheetlabError
-from ..strategy import Strategy
+from ..strategy.chain import Strategy
 from .ledger import Ledger
 from .racing import Runner, case_order, race, stages
 from .records import Result

@@ -7,12 +7,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from ..documents import Document
 from ..errors import InputError
-from ..files import PathLike
+from ..io.documents import Document
+from ..io.files import PathLike
 from ..metrics.composite import Score, mean_score
 from ..metrics.settings import MetricSettings
-from ..strategy import Strategy, read_strategy
+from ..strategy.chain import Strategy, read_strategy
 from .gains import Gain, explain
 from .objective import objective_of
 from .records import Candidate, Result, RunCase, StepEffect, Trial, Winner, rank_key, state_of, step_text

@@ -11,7 +11,7 @@ import optuna
 from optuna.trial import TrialState, create_trial
 
 from ..errors import InputError
-from ..strategy import Strategy
+from ..strategy.chain import Strategy
 from .knobs import Knob, nearest
 from .space import Chain, Point
 from .store import TrialRow, best_by_chain

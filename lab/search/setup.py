@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..catalogue import FAMILIES, family_members, names_a_file
-from ..documents import Document, Place, Schema
 from ..errors import InputError, known_name, plain_name
-from ..operations.registry import Operation
-from ..strategy import Strategy, load_modules
+from ..io.documents import Document, Place, Schema
+from ..registry.operation import Operation
+from ..strategy.catalogue import FAMILIES, family_members, names_a_file
+from ..strategy.chain import Strategy, load_modules
 from ..volumes.cases import Cases, find_cases
 from ..volumes.fusion import Fusion
 from .chains import ChainReader, find_for_sources, read_fusion

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..operations.parameters import Value
-from ..operations.registry import Operation
-from ..strategy import Step, Strategy
+from ..registry.operation import Operation
+from ..registry.parameters import Value
+from ..strategy.chain import Step, Strategy
 from ..volumes.fusion import Fusion
 from .knobs import Knob
 

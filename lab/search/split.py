@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, some
-from ..tables import ID_HEADERS, read_table, rows_by_id
+from ..io.tables import ID_HEADERS, read_table, rows_by_id
 
 _GROUP_HEADERS = ("scroll", "group", "group_id")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, SheetlabError
-from ..files import replacing
+from ..io.files import replacing
 from ..metrics.composite import Score
-from ..operations.parameters import Value
+from ..registry.parameters import Value
 from .records import Result, State
 
 FORMAT = 1

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError
-from ..files import PathLike, replacing
+from ..io.files import PathLike, replacing
 from .read import Location, open_store, read_array
 from .stores import FORMAT, STAMP, is_store
 

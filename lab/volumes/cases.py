@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, some
-from ..files import PathLike
-from ..tables import read_ids
+from ..io.files import PathLike
+from ..io.tables import read_ids
 from .cache import read_uncovered
 from .encoding import decide_encoding, decode, known_encoding
 from .fusion import Fusion

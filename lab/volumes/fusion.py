@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pydantic
 
-from ..documents import Schema
 from ..errors import InputError, known_name
+from ..io.documents import Schema
 
 if TYPE_CHECKING:
     from ..kernels.bits import Probabilities

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
 from ..errors import InputError
-from ..files import PathLike
+from ..io.files import PathLike
 from .formats import NNUNET_KEYS
 from .read import SUFFIXES, Location, reading, suffix_of
 from .stores import is_store

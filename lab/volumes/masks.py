@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..files import replacing
+from ..io.files import replacing
 from .cache import write_volume
 from .stores import FORMAT, STAMP
 

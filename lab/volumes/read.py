@@ -13,7 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError
-from ..files import PathLike
+from ..io.files import PathLike
 from . import formats
 from .stored import Stored, check_size, cut_off, naming
 from .stores import Store, is_store, open_level, open_zarr

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
 
-from sheetlab.features import checksum, kind_of, mask_features, prediction_features, thickness
 from sheetlab.kernels.bits import BitMask
 from sheetlab.kernels.tallies import Tally, exposed_faces
+from sheetlab.morphology.features import checksum, kind_of, mask_features, prediction_features, thickness
 
 shapes = st.tuples(st.integers(1, 20), st.integers(1, 20), st.sampled_from([1, 5, 63, 64, 65, 130]))
 seeds = st.integers(0, 1000)

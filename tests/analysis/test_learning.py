@@ -4,8 +4,8 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from sheetlab.analysis.fitting import Example, fit_chooser
-from sheetlab.analysis.learning import Learner, folds
+from sheetlab.plans.fitting import Example, fit_chooser
+from sheetlab.plans.learning import Learner, folds
 
 PREDICTION = {"thickness": 3.0, "decisiveness": 0.6, "bimodality": 0.9}
 OUTPUT = {

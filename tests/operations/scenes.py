@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from sheetlab.kernels.bits import BitMask
 from sheetlab.kernels.topology import Topology
-from sheetlab.strategy import State, Step
+from sheetlab.strategy.chain import State, Step
 
 SHAPE = (32, 40, 70)
 Z, Y, X = np.indices(SHAPE)

@@ -11,8 +11,8 @@ from scipy import ndimage
 
 from shapes import seeds
 from sheetlab.kernels.bits import BitMask
-from sheetlab.operations.parts import Selection
-from sheetlab.operations.registry import FAMILIES, all_operations
+from sheetlab.registry.operation import FAMILIES, all_operations
+from sheetlab.registry.selection import Selection
 
 BUILT_IN = {name: op for name, op in all_operations().items() if op.family in FAMILIES}
 CATALOGUE = [name for name, op in BUILT_IN.items() if op.family != "repair"]

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 import sheetlab
-from sheetlab.operations import plugins, registry
+from sheetlab.registry import operation as registry
+from sheetlab.registry import plugins
 from sheetlab.report import run_charts
 from sheetlab.search.store import Store
 from sheetlab.simulate import write_cases

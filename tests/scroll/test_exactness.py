@@ -13,8 +13,8 @@ from scrolls import chain, field, in_blocks, store
 import sheetlab
 from shapes import random_mask, seeds
 from sheetlab import Mask, Probabilities, Strategy
-from sheetlab.operations import registry
-from sheetlab.operations.registry import all_operations
+from sheetlab.registry import operation as registry
+from sheetlab.registry.operation import all_operations
 from sheetlab.scroll import windows
 from sheetlab.scroll.blocks import Work
 from sheetlab.simulate import simulate_case

@@ -3,14 +3,14 @@ from unittest import mock
 import pytest
 
 import sheetlab
-from sheetlab.operations import registry
+from sheetlab.registry import operation as registry
 from sheetlab.simulate import write_cases
 
 
 @pytest.fixture(scope="module", autouse=True)
 def no_report():
     """The page has tests of its own, and takes longer than these sweeps."""
-    with mock.patch("sheetlab.commands.sweep.report_sweep"):
+    with mock.patch("sheetlab.api.sweep.report_sweep"):
         yield
 
 
@@ -36,7 +36,7 @@ def base(data):
 
 @pytest.fixture(scope="session")
 def finished(base, tmp_path_factory):
-    with mock.patch("sheetlab.commands.sweep.report_sweep"):
+    with mock.patch("sheetlab.api.sweep.report_sweep"):
         return sheetlab.sweep(base, tmp_path_factory.mktemp("run"), workers=0)
 
 

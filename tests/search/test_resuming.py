@@ -14,7 +14,7 @@ from processes import wait_until, wait_until_gone
 
 import sheetlab
 from sheetlab import InputError, Run
-from sheetlab.operations import registry
+from sheetlab.registry import operation as registry
 from sheetlab.search.store import Store
 
 

@@ -4,11 +4,11 @@ from itertools import product
 import pytest
 
 from sheetlab import InputError
-from sheetlab.catalogue import family_members, named_strategy
-from sheetlab.operations.registry import all_operations
+from sheetlab.registry.operation import all_operations
 from sheetlab.search.config import load_config
 from sheetlab.search.sampling import Grid, Lottery
 from sheetlab.search.setup import set_up
+from sheetlab.strategy.catalogue import family_members, named_strategy
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from PIL import Image, ImageSequence
 from scipy import ndimage
 
 import sheetlab
-from sheetlab.analysis.plan import Entry, Plan
 from sheetlab.errors import InputError, SheetlabError
+from sheetlab.plans.plan import Entry, Plan
 from sheetlab.volumes.cache import read_stamp
 from sheetlab.volumes.cases import find_cases
 from sheetlab.volumes.fusion import Fusion

@@ -81,8 +81,8 @@ def test_patches_stitch_back_exactly_under_one_encoding():
 
 
 def test_uncovered_voxels_are_counted_and_ignored(cli):
-    from sheetlab.evaluate import Evaluator
     from sheetlab.metrics.settings import MetricSettings
+    from sheetlab.strategy.evaluate import Evaluator
 
     cut_patches(BYTES, skip=(0, 0, 0))
     gap = np.zeros(BYTES.shape, bool)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError, SheetlabError
-from ...files import PathLike, refuse_overwriting, replacing
+from ...io.files import PathLike, refuse_overwriting, replacing
 from ...volumes.read import Location, reading, suffix_of
 from ...volumes.stored import naming, shape_text
 from ..common import in_threads

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...errors import InputError
-from ...files import PathLike, replacing
+from ...io.files import PathLike, replacing
 from .scoring import Result
 
 

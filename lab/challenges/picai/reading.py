@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from ...errors import InputError, some
-from ...files import PathLike
-from ...tables import ID_HEADERS, read_ids, read_table, read_text, rows_by_id
+from ...io.files import PathLike
+from ...io.tables import ID_HEADERS, read_ids, read_table, read_text, rows_by_id
 from ...volumes.listing import is_collection, list_locations
 from ...volumes.read import Location, suffix_of
 from ...volumes.stored import Axes

@@ -1,0 +1,79 @@
+"""`sheetlab recommend`: a strategy for each case."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from math import prod
+from pathlib import Path
+
+from ..errors import InputError
+from ..io.documents import Document
+from ..io.files import PathLike
+from ..morphology.features import checksum
+from ..plans.from_run import learn_plan
+from ..plans.plan import Entry, Plan, is_as_saved
+from ..plans.plan_file import BUILT_IN, read_plan
+from ..search.run import Run
+from ..strategy.workbench import Workbench
+from ..volumes.cases import Case, check_fusion, find_cases
+from ..volumes.listing import Sources
+from ..workers.pool import map_cases
+
+MAX_CASES = 4000
+"""More entries would take a plan over the limit for a YAML file."""
+
+
+def recommend(
+    predictions: Sources,
+    run: PathLike | Run | None = None,
+    *,
+    out: PathLike | None = None,
+    cases: PathLike | Iterable[str] | None = None,
+    encoding: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Plan:
+    """Choose a strategy for each case, among those of a sweep's `run` or else the built-in ones, and save it as `out`.
+
+    The plan also works on cases that it has no entry for, and serves wherever a strategy does.
+    """
+    if out is not None:
+        _check_output(Path(out))
+    found = find_cases(predictions, only=cases, encoding=encoding)
+    if len(found) > MAX_CASES:
+        raise InputError(
+            f"{len(found):,} cases are over a plan's limit of {MAX_CASES:,}; pick some with --cases, "
+            "and the plan will choose for the others when it is applied"
+        )
+    if run is None:
+        plan = read_plan(Document.read(BUILT_IN))
+    else:
+        plan = learn_plan(run if isinstance(run, Run) else Run.open(run))
+    for strategy in plan.strategies.values():
+        check_fusion(strategy.fusion, found.sources)
+    entries = map_cases(
+        partial(_entry_for, plan),
+        {case.id: case for case in found},
+        workers=workers,
+        scheduler=scheduler,
+        voxels=max(prod(case.shape) * len(case.sources) for case in found),
+        description="Choosing",
+    )
+    plan = replace(plan, name="plan" if out is None else Path(out).stem, cases=entries)
+    if out is not None:
+        plan.save(out)
+    return plan
+
+
+def _check_output(out: Path) -> None:
+    if out.suffix.lower() not in (".yaml", ".yml") or out.is_dir():
+        raise InputError(f"{out}: name a .yaml file for the plan")
+    if out.exists() and out.stat().st_size and not is_as_saved(out):
+        raise InputError(f"{out}: exists, and is edited or is not a plan; move it away, or choose another output")
+
+
+def _entry_for(plan: Plan, case: Case) -> Entry:
+    bench = Workbench(case.load_probabilities, case.id)
+    found = checksum(bench.probabilities())
+    choice = plan.decide(bench)
+    return Entry(choice.strategy, choice.reason, found)

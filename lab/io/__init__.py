@@ -1,0 +1,1 @@
+"""YAML, CSV, and claiming and replacing an output."""

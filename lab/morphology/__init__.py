@@ -1,0 +1,1 @@
+"""The algorithms, apart from those for sheets, that operations are made of."""

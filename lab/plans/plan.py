@@ -1,0 +1,159 @@
+"""A plan: a strategy for each known case, and a chooser for all others."""
+
+import io
+import logging
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+from ruamel.yaml import YAML
+
+from ..io.documents import MAX_BYTES, to_yaml
+from ..io.files import PathLike, write_text
+from ..kernels.bits import BitMask, Mask
+from ..kernels.tallies import Tally
+from ..morphology.features import checksum, kind_of, mask_features, prediction_measures
+from ..strategy.chain import Strategy
+from ..strategy.workbench import Workbench
+from ..volumes.encoding import as_probabilities
+from .chooser import Choice, Chooser
+from .learning import Validation
+
+FORMAT = 1
+
+_log = logging.getLogger(__name__)
+
+_NOTHING_TO_CHOOSE = {
+    "empty": "The prediction is empty, so the strategy makes no difference.",
+    "constant": "Every voxel has the same probability, so no strategy can find sheets in it.",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a plan says of one case."""
+
+    strategy: str
+    reason: str = ""
+    checksum: int | None = None
+    """Of the prediction that it is meant for. Without one, it holds for any prediction with the case's id."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Calling it on probabilities gives a bool mask, as calling a strategy does."""
+
+    name: str
+    strategies: Mapping[str, Strategy]
+    """Every strategy that the other fields name."""
+    single_best: str
+    chooser: Chooser | None = None
+    """Without one, a case that has no entry gets the single best."""
+    cases: Mapping[str, Entry] = field(default_factory=dict)
+    verdict: str = ""
+    """Whether choosing by case is worth it, in a sentence or two."""
+    validation: Validation | None = None
+    learned_from: Mapping[str, int] = field(default_factory=dict)
+    """The checksum of each prediction whose scores made the plan, by case id."""
+
+    def __call__(self, probabilities: ArrayLike) -> Mask:
+        volume = as_probabilities(probabilities)
+        bench = Workbench(lambda _: volume)
+        return bench.run(self.choose(bench)).mask.unpack()
+
+    def choose(self, bench: Workbench) -> Strategy:
+        """The entry for this very prediction, under any id, or else what `decide` says."""
+        if len(self.strategies) == 1:
+            return self.strategies[self.single_best]
+        found = checksum(bench.probabilities())
+        entry = self.cases.get(bench.case_id or "")
+        if entry and entry.checksum in (found, None):
+            if entry.checksum is None:
+                _log.warning(
+                    "Case %r gets %r by its id alone: its entry has no checksum.", bench.case_id, entry.strategy
+                )
+            return self.strategies[entry.strategy]
+        same = next((other for other in self.cases.values() if other.checksum == found), None)
+        chosen = (same or self.decide(bench)).strategy
+        if entry and entry.strategy != chosen:
+            message = "Case %r gets %r, not %r: the plan's entry was made for another prediction with this id."
+            _log.warning(message, bench.case_id, chosen, entry.strategy)
+        return self.strategies[chosen]
+
+    def decide(self, bench: Workbench) -> Choice:
+        """Choose from the prediction alone, whatever the entries say. This runs each of the chooser's strategies."""
+        tally = Tally.of(bench.probabilities())
+        kind = kind_of(tally)
+        if kind in _NOTHING_TO_CHOOSE:
+            return Choice(self.single_best, _NOTHING_TO_CHOOSE[kind])
+        choice = Choice(self.single_best, "The single best strategy; choosing by case is not known to do better.")
+        if self.chooser:
+            prediction = prediction_measures(tally, BitMask.above(bench.probabilities(), 0.5))
+            outputs = {}
+            for name in self.chooser.offsets:
+                strategy = self.strategies[name]
+                outputs[name] = mask_features(bench.run(strategy).mask, bench.probabilities(strategy.fusion))
+            choice = self.chooser.choose(prediction, outputs)
+        if kind == "binary":
+            return Choice(choice.strategy, f"Already a mask, so no threshold changes it. {choice.reason}")
+        return choice
+
+    def caveats(self, checksums: Mapping[str, int]) -> list[str]:
+        """What to know about scores on the predictions with these checksums, by case id."""
+        known = set(self.learned_from.values())
+        seen = {case for case, found in checksums.items() if found in known}
+        namesakes = (checksums.keys() & self.learned_from.keys()) - seen
+        notes = []
+        if seen:
+            count = f"{len(seen)} of these {len(checksums)} cases"
+            notes.append(f"The plan {self.name!r} learned from {count}, so expect less on new ones.")
+            if tested := self.validation:
+                fair = tested.chooser if self.chooser else tested.single_best
+                notes[-1] += f" Cross-validated on all its {tested.cases} cases, it scored {fair:.4f}."
+        if namesakes:
+            notes.append(
+                f"The plan {self.name!r} was fitted to other predictions with the ids of {len(namesakes)} of these "
+                "cases; if the labels are the same, they are not new to it."
+            )
+        return notes
+
+    def save(self, path: PathLike) -> None:
+        folder = Path(path).resolve().parent
+        cases = {case: _without_blanks(asdict(entry)) for case, entry in self.cases.items()}
+        for_people = {"format": FORMAT, "name": self.name, "verdict": self.verdict, "cases": cases}
+        rest = {
+            "single_best": self.single_best,
+            "strategies": {
+                name: _without_blanks(strategy.to_data(folder) | {"name": ""})
+                for name, strategy in self.strategies.items()
+            },
+            "chooser": self.chooser and self.chooser.model_dump(mode="json"),
+            "validation": self.validation and self.validation.model_dump(mode="json"),
+            "learned_from": dict(self.learned_from),
+        }
+        text = _a_line_for_each_value(_without_blanks(for_people)) + to_yaml(_without_blanks(rest))
+        write_text(Path(path), f"{_heading(text)}\n{text}")
+
+
+def is_as_saved(path: Path) -> bool:
+    """Whether the file is a plan that nobody has edited, so that replacing it loses nothing."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        heading, _, text = file.read(MAX_BYTES).partition("\n")
+    return heading == _heading(text)
+
+
+def _a_line_for_each_value(data: Mapping[str, object]) -> str:
+    yaml, stream = YAML(typ="rt", pure=True), io.StringIO()
+    yaml.width = MAX_BYTES
+    yaml.dump(data, stream)
+    return stream.getvalue()
+
+
+def _heading(text: str) -> str:
+    return f"# A sheetlab plan ({zlib.crc32(text.encode()):08x}). A case's strategy may be changed to any name or file."
+
+
+def _without_blanks(data: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in data.items() if value not in (None, "", {})}

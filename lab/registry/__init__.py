@@ -1,0 +1,1 @@
+"""What an operation is: its declaration, its parameters, and modules of your own."""

@@ -1,0 +1,188 @@
+"""The `operation` decorator, and finding operations by name."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_type_hints, overload
+
+import numpy as np
+
+from ..errors import InputError, known_name
+from ..kernels.bits import BitMask, Mask, Probabilities
+from .parameters import Parameter, Value
+from .selection import Selection
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Kind = Literal["probabilities", "mask"]
+Reach = int | Callable[..., int] | Literal["window"] | None
+Check = Callable[..., str | None] | None
+
+FAMILIES = ("probability", "denoising", "closure", "continuity", "selection", "separation", "repair")
+"""The modules of built-in operations, in the order that they are listed."""
+
+_BUILT_IN = __name__.partition(".")[0] + ".operations"
+_KINDS: dict[Any, Kind] = {Probabilities: "probabilities", Mask: "mask", BitMask: "mask", Selection: "mask"}
+_operations: dict[str, "Operation"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A function, and what its signature and its decorator declare about it."""
+
+    name: str
+    function: Callable[..., Any]
+    inputs: tuple[Any, ...]
+    """The annotations of the volumes that it takes, in order."""
+    output: Any
+    parameters: Mapping[str, Parameter]
+    reach: Reach
+    check: Check
+    safeguard: bool
+
+    @property
+    def family(self) -> str:
+        package, _, module = self.function.__module__.rpartition(".")
+        return module if package == _BUILT_IN else "user"
+
+    @property
+    def summary(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
+
+    @property
+    def takes(self) -> Kind:
+        return "mask" if any(_KINDS[hint] == "mask" for hint in self.inputs) else "probabilities"
+
+    @property
+    def gives(self) -> Kind:
+        return _KINDS[self.output]
+
+    def parameter(self, name: str) -> Parameter:
+        return self.parameters[known_name(f"{self.name} parameter", name, self.parameters)]
+
+    def fill(self, given: Mapping[str, object]) -> dict[str, Value]:
+        """Every parameter's checked value, with defaults for those not given."""
+        values = {name: parameter.default for name, parameter in self.parameters.items()}
+        named = {self.parameter(name).name: value for name, value in given.items()}
+        if len(named) < len(given):
+            raise InputError(f"a parameter of {self.name} is given twice, among {', '.join(given)}")
+        values |= {name: self.parameters[name].check(value) for name, value in named.items()}
+        if self.check and (problem := _call_with_named(self.check, values)):
+            raise InputError(problem)
+        return values
+
+    def reach_for(self, values: Mapping[str, Value]) -> int | Literal["window"] | None:
+        return int(_call_with_named(self.reach, values)) if callable(self.reach) else self.reach
+
+    def call(
+        self, probabilities: Probabilities, mask: BitMask | None, values: Mapping[str, Value]
+    ) -> Probabilities | BitMask | Selection:
+        """Run the function on the volumes in the forms that it asks for. Masks come back packed."""
+        volumes: list[Any] = []
+        for hint in self.inputs:
+            if _KINDS[hint] == "probabilities":
+                volumes.append(read_only(probabilities))
+            elif mask is not None:
+                volumes.append(mask if hint is BitMask else read_only(mask.unpack()))
+        result = self.function(*volumes, **values)
+        if isinstance(result, BitMask | Selection):
+            return result
+        dtype = "b" if self.gives == "mask" else "f"
+        if not isinstance(result, np.ndarray) or result.dtype.kind != dtype or result.shape != probabilities.shape:
+            wanted = f"a {'bool' if dtype == 'b' else 'float'} array of shape {probabilities.shape}"
+            found = f"{result.dtype} {result.shape}" if isinstance(result, np.ndarray) else type(result).__name__
+            raise InputError(f"the operation {self.name!r} must return {wanted}, not {found}")
+        return BitMask.pack(result) if self.gives == "mask" else read_only(np.ascontiguousarray(result, np.float32))
+
+
+def read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A view that cannot be written to: results are shared between chains."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _call_with_named(function: Callable[..., Any], values: Mapping[str, Value]) -> Any:
+    return function(**{name: values[name] for name in inspect.signature(function).parameters})
+
+
+@overload
+def operation(function: F, /) -> F: ...
+@overload
+def operation(*, reach: Reach = None, check: Check = None, safeguard: bool = False) -> Callable[[F], F]: ...
+def operation(
+    function: F | None = None, /, *, reach: Reach = None, check: Check = None, safeguard: bool = False
+) -> Any:
+    """Register a function as an operation under its own name, and hand it back untouched.
+
+    Its first arguments are volumes, annotated `Probabilities` or `Mask`, as is its result; the others are parameters.
+
+    `reach` is how many voxels away the input can affect a voxel of the result, for running block by block: a number,
+    a function of the parameters that it names, or "window" for what needs a whole cube at once.
+    `check` is a function of the parameters that it names, and returns any fault in their combination.
+    A `safeguard` is there for rare faults, so a sweep keeps it in its winner even if it added nothing on its few cases.
+    """
+
+    def register(function: F) -> F:
+        name = function.__name__
+        try:
+            declared = _declare(function, reach, check, safeguard)
+        except InputError as error:
+            raise InputError(f"{function.__code__.co_filename}: the operation {name!r}: {error}") from None
+        taken = (_operations if declared.family != "user" else all_operations()).get(name)
+        if taken and not _redefines(declared, taken):
+            raise InputError(
+                f"{function.__code__.co_filename}: an operation named {name!r} already exists, "
+                f"in {taken.function.__code__.co_filename}; rename one"
+            )
+        _operations[name] = declared
+        return function
+
+    return register if function is None else register(function)
+
+
+def _redefines(new: Operation, old: Operation) -> bool:
+    """Whether this is a notebook cell run again, or a user's file loaded again after an edit."""
+    files = {Path(op.function.__code__.co_filename).name for op in (new, old)}
+    return new.function.__module__ == old.function.__module__ or (old.family == "user" and len(files) == 1)
+
+
+def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard: bool) -> Operation:
+    hints = get_type_hints(function, include_extras=True)
+    arguments = list(inspect.signature(function).parameters.values())
+    inputs = []
+    while arguments and hints.get(arguments[0].name) in _KINDS:
+        inputs.append(hints[arguments.pop(0).name])
+    if not inputs or hints.get("return") not in _KINDS:
+        raise InputError("annotate its first argument and its result as sheetlab.Probabilities or sheetlab.Mask")
+    parameters = {argument.name: Parameter.declared(argument, hints.get(argument.name)) for argument in arguments}
+    declared = Operation(
+        function.__name__, function, tuple(inputs), hints["return"], parameters, reach, check, safeguard
+    )
+    if (declared.takes, declared.gives) == ("mask", "probabilities"):
+        raise InputError("an operation that takes a mask must return a mask")
+    return declared
+
+
+@cache
+def _import_family(family: str) -> None:
+    importlib.import_module(f".{family}", _BUILT_IN)
+
+
+def all_operations() -> dict[str, Operation]:
+    """The built-in operations by family, then those that users have registered."""
+    for family in FAMILIES:
+        _import_family(family)
+    order = (*FAMILIES, "user")
+    return dict(sorted(_operations.items(), key=lambda item: order.index(item[1].family)))
+
+
+def find_operation(name: str) -> Operation:
+    for family in FAMILIES:  # no further than needed: every command and worker pays for these imports
+        if name in _operations:
+            return _operations[name]
+        _import_family(family)
+    return _operations[known_name("operation", name, _operations)]

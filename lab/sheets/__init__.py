@@ -1,0 +1,1 @@
+"""Tracing, ordering, fitting and drawing sheets; their tunnels and faults."""

@@ -1,0 +1,48 @@
+"""Scoring many strategies on one case."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..kernels.bits import BitMask
+from ..metrics.composite import Score
+from ..metrics.scorer import Scorer
+from ..metrics.settings import MetricSettings
+from ..volumes.cases import Case
+from .chain import Strategy
+from .workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    score: Score
+    seconds: float
+    """What the steps took, without reading or scoring."""
+
+
+class Evaluator:
+    """Reads its case and prepares the label once, and shares the steps that strategies have in common."""
+
+    def __init__(self, case: Case, settings: MetricSettings) -> None:
+        self.case, self.settings = case, settings
+        self.bench = Workbench(case.load_probabilities, case.id)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        ignore_label = self.settings.ignore_label
+        label, ignored = self.case.load_label(ignore_label), self.case.load_uncovered()
+        if ignored is not None and ignore_label is not None:
+            ignored |= label == ignore_label
+        return Scorer(label, ignore_mask=ignored, **self.settings.model_dump())
+
+    def evaluate(self, strategy: Strategy) -> Evaluation:
+        outcome = self.bench.run(strategy)
+        return Evaluation(self.scorer(outcome.mask), outcome.seconds)
+
+    def evaluate_steps(self, strategy: Strategy) -> list[Evaluation]:
+        """Before the first step and after each, with that step's own time. Until there is a mask, p > 0.5 stands in."""
+        evaluations = []
+        for length in range(len(strategy.steps) + 1):
+            outcome = self.bench.run_steps(strategy.steps[:length], strategy.fusion)
+            mask = outcome.state.mask or BitMask.above(outcome.state.probabilities, 0.5)
+            evaluations.append(Evaluation(self.scorer(mask), outcome.step_seconds[-1] if length else 0.0))
+        return evaluations

@@ -1,0 +1,93 @@
+"""Running many strategies on one case, sharing the steps that they have in common."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from numpy.typing import ArrayLike
+
+from ..io.files import PathLike
+from ..kernels.bits import BitMask, Mask, Probabilities
+from ..kernels.jit import clock
+from ..volumes.fusion import Fusion
+from .chain import State, Step, Strategy
+
+_Prefix = tuple[Fusion | None, tuple[Step, ...]]
+
+_KEPT_BYTES_PER_VOXEL = 16  # the case, two filtered copies of it and thirty masks, or the like
+_KEPT_STATES = 512
+
+
+class Recipe(Protocol):
+    """What `score` and `apply` run: a strategy, or a plan that picks one for each case."""
+
+    @property
+    def name(self) -> str: ...
+
+    def choose(self, bench: "Workbench") -> Strategy: ...
+
+    def __call__(self, probabilities: ArrayLike) -> Mask: ...
+
+    def save(self, path: PathLike) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The state after a chain's last step."""
+
+    state: State
+    step_seconds: tuple[float, ...]
+    """What each step took when it ran, even if that was for another chain."""
+
+    @property
+    def mask(self) -> BitMask:
+        assert self.state.mask is not None
+        return self.state.mask
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.step_seconds)
+
+
+class Workbench:
+    """One case's probabilities, and the results most recently made from them."""
+
+    def __init__(self, load: Callable[[Fusion | None], Probabilities], case_id: str | None = None) -> None:
+        self.case_id = case_id
+        self._load = load
+        self._kept: OrderedDict[_Prefix, Outcome] = OrderedDict()
+
+    def probabilities(self, fusion: Fusion | None = None) -> Probabilities:
+        return self.run_steps((), fusion).state.probabilities
+
+    def run(self, strategy: Strategy) -> Outcome:
+        return self.run_steps(strategy.steps, strategy.fusion)
+
+    def run_steps(self, steps: tuple[Step, ...], fusion: Fusion | None = None) -> Outcome:
+        """Run the start of a chain, from the longest part of it that is still kept."""
+        key = fusion, steps
+        if key not in self._kept:
+            if steps:
+                before = self.run_steps(steps[:-1], fusion)
+                started = clock()
+                state = steps[-1].run(before.state)
+                self._kept[key] = Outcome(state, (*before.step_seconds, clock() - started))
+            else:
+                self._kept[key] = Outcome(State(self._load(fusion)), ())
+        outcome = self._kept[key]
+        # Shorter prefixes count as more recent, so a chain is forgotten from its end.
+        for length in range(len(steps), -1, -1):
+            if (fusion, steps[:length]) in self._kept:
+                self._kept.move_to_end((fusion, steps[:length]))
+        self._forget(_KEPT_BYTES_PER_VOXEL * outcome.state.probabilities.size)
+        return outcome
+
+    def _forget(self, budget: int) -> None:
+        while len(self._kept) > _KEPT_STATES or self._bytes_kept() > budget:
+            self._kept.popitem(last=False)
+
+    def _bytes_kept(self) -> int:
+        states = [outcome.state for outcome in self._kept.values()]
+        volumes = {id(state.probabilities): state.probabilities.nbytes for state in states}
+        return sum(volumes.values()) + sum(state.mask.words.nbytes for state in states if state.mask is not None)
