@@ -7,9 +7,9 @@ from statistics import fmean
 import numpy as np
 
 import sheetlab
+from sheetlab.metrics.bootstrap import bootstrap_interval
 from sheetlab.plans.from_run import lessons_of
 from sheetlab.plans.learning import folds
-from sheetlab.search.gains import bootstrap_interval
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.cases import find_cases
 

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from ..errors import InputError, known_name
 from ..io.files import PathLike
 from ..io.tables import Row, read_table, read_text, rows_by_id
+from ..metrics.bootstrap import Estimate, bootstrap
 from .common import paired_rows
 from .mlc2014_files import Text, read_estimates, read_submission, task_in_name, truth_files
-from .resampling import Estimate, Floats, Ranking, bootstrap, seeded
+from .resampling import Floats, Ranking, seeded
 
 RESAMPLES = 10_000
 METRICS = {"binary": ("accuracy", "auc"), "continuous": ("rmse", "r")}

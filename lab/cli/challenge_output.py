@@ -8,7 +8,7 @@ from typer import Option
 from .output import note, print_table
 
 if TYPE_CHECKING:
-    from ..challenges.resampling import Estimate
+    from ..metrics.bootstrap import Estimate
 
 Seed = Annotated[int, Option(min=0, help="For everything random.")]
 

@@ -3,7 +3,7 @@
 from math import inf
 from pathlib import Path
 
-from ..search.gains import ENOUGH_CASES
+from ..metrics.bootstrap import ENOUGH_CASES
 from ..search.records import Candidate
 from ..search.run import Run
 from .fitting import Example

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from ..io.documents import Schema
-from ..search.gains import ENOUGH_CASES, bootstrap_interval
+from ..metrics.bootstrap import ENOUGH_CASES, bootstrap_interval
 from .chooser import Chooser
 from .fitting import Example, fit_chooser
 

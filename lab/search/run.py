@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ..errors import InputError
 from ..io.documents import Document
 from ..io.files import PathLike
+from ..metrics.bootstrap import ENOUGH_CASES, Gain
 from ..metrics.composite import Score, mean_score
 from ..metrics.settings import MetricSettings
 from ..strategy.chain import Strategy, read_strategy
-from .gains import Gain, explain
 from .objective import objective_of
 from .records import Candidate, Result, RunCase, StepEffect, Trial, Winner, rank_key, state_of, step_text
 from .store import FILE_NAME, PREDICTION, Store
@@ -148,7 +148,7 @@ class Run:
             return "No baseline was scored, so there is no gain to report."
         groups = sorted({case.group for case in self.cases if case.held_out and case.group})
         scope = f" The held-out cases speak only for their groups: {', '.join(groups)}." if 0 < len(groups) < 6 else ""
-        return explain(self.gains[0]) + scope
+        return _explain(self.gains[0]) + scope
 
     @cached_property
     def shortlist(self) -> tuple[Candidate, ...]:
@@ -234,3 +234,15 @@ def _each_once(candidates: Iterable[Any]) -> tuple[Any, ...]:
     for candidate in candidates:
         first.setdefault(candidate.key, candidate)
     return tuple(first.values())
+
+
+def _explain(gain: Gain) -> str:
+    """The verdict on the gain over the strongest baseline, in plain words."""
+    cases = f"{gain.cases} held-out case{'s' * (gain.cases != 1)}"
+    return {
+        "better": f"The gain holds up: {gain} on {cases}.",
+        "worse": f"The winner did not hold up: {gain} on {cases}. Use {gain.baseline} instead.",
+        "within noise": f"The gain is within noise: {gain} on {cases}. {gain.baseline} may be just as good.",
+        "too few cases": f"Too few cases to tell a gain from noise: {gain} on {cases}; it takes {ENOUGH_CASES}.",
+        "same strategy": f"Nothing that was tried beat the baseline {gain.baseline} on the search cases.",
+    }[gain.verdict]

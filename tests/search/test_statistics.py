@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sheetlab import InputError, Score
+from sheetlab.metrics.bootstrap import Gain, bootstrap_interval
 from sheetlab.metrics.settings import MetricSettings
-from sheetlab.search.gains import Gain, bootstrap_interval
 from sheetlab.search.objective import guarded_score
 from sheetlab.search.racing import Runner, race, stages
 from sheetlab.search.records import Result

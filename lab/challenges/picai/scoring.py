@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...metrics.bootstrap import Estimate, bootstrap
 from ...volumes.read import Location
 from ...volumes.stored import naming
 from ..common import in_threads, summarise_warnings
-from ..resampling import Estimate, Floats, Ranking, bootstrap, seeded
+from ..resampling import Floats, Ranking, seeded
 from .extraction import Extractor, as_volume
 from .matching import CaseResult, Matcher
 from .reading import CaseList, CaseNumbers, Sources, load, pair, read_numbers

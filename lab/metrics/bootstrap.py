@@ -1,0 +1,107 @@
+"""Bootstrap intervals: of any metric over subjects, and of one strategy's gain over another on the same cases.
+
+A resample is a row of weights: how often each subject was drawn. A metric written for rows of weights therefore gives
+the point value (one row of ones) and hundreds of resamples at a time, where a library call for each would take seconds.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+ENOUGH_CASES = 6
+"""With fewer, even a win on every case is more likely by chance than the 5% that the interval allows."""
+
+Verdict = Literal["better", "worse", "within noise", "too few cases", "same strategy"]
+
+_RESAMPLES = 10_000
+_BATCH_VALUES = 12_000  # larger temporaries leave the cache and come from fresh pages, at half the speed
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A metric with its 95% percentile interval. None stands for undefined."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    dropped: int
+    """How many resamples were left out because the metric is undefined on them."""
+
+
+def bootstrap(
+    metrics: Callable[[NDArray[np.float64]], Mapping[str, NDArray[np.float64]]],
+    subjects: int,
+    resamples: int,
+    rng: np.random.Generator,
+    width: int = 0,
+    tail: float = 0.025,
+) -> dict[str, Estimate]:
+    """`metrics` maps (n, subjects) weights to n values of each metric, NaN where it is undefined.
+
+    `width` is the length of the longest row that `metrics` works on, where that exceeds `subjects`.
+    `tail` is the share of the resamples that the interval leaves out at each end.
+    """
+    step = max(1, _BATCH_VALUES // max(subjects, width))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        points = metrics(np.ones((1, subjects)))
+        batches = [metrics(_draw(rng, min(step, resamples - done), subjects)) for done in range(0, resamples, step)]
+    return {
+        name: _estimate(point[0], np.concatenate([b[name] for b in batches]), tail) for name, point in points.items()
+    }
+
+
+def _draw(rng: np.random.Generator, resamples: int, subjects: int) -> NDArray[np.float64]:
+    drawn = rng.integers(subjects, size=(resamples, subjects))
+    drawn += subjects * np.arange(resamples)[:, None]
+    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(np.float64)
+
+
+def _estimate(value: float, resampled: NDArray[np.float64], tail: float) -> Estimate:
+    defined = resampled[~np.isnan(resampled)]
+    low, high = np.quantile(defined, [tail, 1 - tail]).tolist() if len(defined) else (None, None)
+    return Estimate(None if np.isnan(value) else float(value), low, high, len(resampled) - len(defined))
+
+
+@dataclass(frozen=True)
+class Gain:
+    """One strategy's mean score less that of a baseline, on the same cases."""
+
+    baseline: str
+    gain: float
+    interval: tuple[float, float] | None
+    """95%, from a paired bootstrap over the cases. None for a single case."""
+    cases: int
+    verdict: Verdict
+
+    @classmethod
+    def of(cls, baseline: str, differences: Sequence[float], *, same: bool = False) -> "Gain":
+        interval = bootstrap_interval(differences) if len(differences) > 1 else None
+        verdict: Verdict
+        if same:
+            verdict = "same strategy"
+        elif interval is None or len(differences) < ENOUGH_CASES:
+            verdict = "too few cases"
+        else:
+            verdict = "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "within noise"
+        return cls(baseline, fmean(differences), interval, len(differences), verdict)
+
+    def __str__(self) -> str:
+        interval = f" (95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f})" if self.interval else ""
+        return f"{self.gain:+.4f} over {self.baseline}{interval}"
+
+
+def bootstrap_interval(differences: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for the mean. Plain percentiles are too narrow for few cases, so they widen as t does."""
+    from scipy.special import ndtr, stdtrit
+
+    values, count = np.asarray(differences), len(differences)
+    tail = ndtr(math.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))
+    rng = np.random.default_rng(0)
+    mean = bootstrap(lambda weights: {"mean": weights @ values / count}, count, _RESAMPLES, rng, tail=tail)["mean"]
+    assert mean.low is not None and mean.high is not None
+    return mean.low, mean.high
