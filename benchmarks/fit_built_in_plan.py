@@ -10,12 +10,9 @@ from sheetlab.io.documents import to_yaml
 from sheetlab.io.files import write_text
 from sheetlab.metrics.scorer import Scorer
 from sheetlab.morphology.features import mask_features, prediction_features
-from sheetlab.plans.fitting import Example
-from sheetlab.plans.from_run import verdict
-from sheetlab.plans.learning import Learner
-from sheetlab.plans.plan import FORMAT
-from sheetlab.plans.plan_file import BUILT_IN
-from sheetlab.search.objective import guarded_score
+from sheetlab.plans.plan import BUILT_IN, FORMAT
+from sheetlab.plans.training import Example, Learner, verdict
+from sheetlab.search.trials import guarded_score
 from sheetlab.simulate import simulate_case
 from sheetlab.strategy.catalogue import named_strategies
 from sheetlab.strategy.workbench import Workbench

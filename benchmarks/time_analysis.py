@@ -8,8 +8,7 @@ import numpy as np
 
 import sheetlab
 from sheetlab.metrics.bootstrap import bootstrap_interval
-from sheetlab.plans.from_run import lessons_of
-from sheetlab.plans.learning import folds
+from sheetlab.plans.training import folds, lessons_of
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.cases import find_cases
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sheetlab
 from sheetlab.report.analysis_page import write_analysis_page
-from sheetlab.search.store import Store
+from sheetlab.search.storage import Store
 from sheetlab.simulate import write_cases
 from sheetlab.volumes.cases import find_cases
 

@@ -8,8 +8,8 @@ from .api.faults import locate_faults as locate_faults
 from .api.ingest import ingest as ingest
 from .api.predict import predict as predict
 from .api.recommend import recommend as recommend
-from .api.report import build_report as build_report
 from .api.score import score_cases as score_cases
+from .api.sweep import build_report as build_report
 from .api.sweep import rerank as rerank
 from .api.sweep import sweep as sweep
 from .errors import InputError as InputError
@@ -19,7 +19,7 @@ from .kernels.bits import Probabilities as Probabilities
 from .metrics.scorer import Score as Score
 from .metrics.scorer import Scorer as Scorer
 from .metrics.scorer import score as score
-from .plans.loading import load_strategy as load_strategy
+from .plans.plan import load_strategy as load_strategy
 from .registry.operation import operation as operation
 from .registry.parameters import Range as Range
 from .search.run import Run as Run

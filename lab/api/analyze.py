@@ -5,16 +5,13 @@ from collections.abc import Iterable, Mapping
 from math import prod
 from pathlib import Path
 
-from ..analysis.advice import family_to_sweep
+from ..analysis.advice import family_to_sweep, find_outliers
 from ..analysis.describing import describe_case, pooled
-from ..analysis.description import THRESHOLDS, Advice, Analysis
-from ..analysis.outliers import find_outliers
-from ..analysis.spreadsheets import write_cases_table, write_thresholds_table
+from ..analysis.description import THRESHOLDS, Advice, Analysis, write_cases_table, write_thresholds_table
 from ..errors import InputError
 from ..io.documents import write_yaml
 from ..io.files import PathLike, refuse_overwriting
 from ..metrics.composite import mean_score
-from ..search.config import FORMAT
 from ..volumes.cases import find_cases
 from ..volumes.listing import Sources
 from ..volumes.outputs import refuse_inputs
@@ -88,6 +85,8 @@ def _check_folder(out: Path, volumes: list[Sources], cases: object) -> None:
 
 def _write_config(folder: Path, family: str) -> Path:
     """One that is there already may have been edited, so it stays."""
+    from ..search.config import FORMAT  # Optuna is slow to import
+
     path = folder / f"sweep-{family}.yaml"
     if not path.exists():
         write_yaml(path, {"format": FORMAT, "trials": _TRIALS, "families": list(dict.fromkeys([family, "repair"]))})

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import InputError, known_name
 from ..io.files import PathLike, replacing, write_text
-from ..plans.loading import load_strategy
+from ..plans.plan import load_strategy
 from ..scroll.choice import stores_for_blocks
 from ..strategy.chain import Strategy
 from ..strategy.workbench import Recipe, Workbench

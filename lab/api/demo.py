@@ -19,8 +19,7 @@ from ..simulate import write_cases
 from .analyze import FILES as ANALYSIS_FILES
 from .analyze import PAGE, analyze
 from .recommend import recommend
-from .report import FILE_NAME
-from .sweep import sweep
+from .sweep import FILE_NAME, sweep
 
 FORMAT = 1
 CASES, SIZE, TRIALS = 16, 64, 32

@@ -10,9 +10,8 @@ from ..errors import InputError
 from ..io.documents import Document
 from ..io.files import PathLike
 from ..morphology.features import checksum
-from ..plans.from_run import learn_plan
-from ..plans.plan import Entry, Plan, is_as_saved
-from ..plans.plan_file import BUILT_IN, read_plan
+from ..plans.plan import BUILT_IN, Entry, Plan, is_as_saved, read_plan
+from ..plans.training import learn_plan
 from ..search.run import Run
 from ..strategy.workbench import Workbench
 from ..volumes.cases import Case, check_fusion, find_cases

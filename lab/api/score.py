@@ -16,8 +16,7 @@ from ..metrics.official import differences_from_official, require_official
 from ..metrics.reading import better_axis_order, limiting_factor
 from ..metrics.settings import MetricSettings
 from ..morphology.features import checksum
-from ..plans.loading import load_strategy
-from ..plans.plan import Plan
+from ..plans.plan import Plan, load_strategy
 from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluation, Evaluator
 from ..strategy.workbench import Recipe

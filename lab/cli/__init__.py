@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, apply, catalogue, challenge, demo, ingest, predict, recommend, report, score, sweep
+from . import analyze, apply, catalogue, challenge, demo, ingest, predict, score, sweep
 from .output import complain
 
 app = typer.Typer(
@@ -24,10 +24,10 @@ app.command()(catalogue.operations)
 app.command()(catalogue.strategies)
 app.command()(sweep.sweep)
 app.command()(sweep.rerank)
-app.command()(report.report)
+app.command()(sweep.report)
 app.add_typer(challenge.app, name="challenge")
 app.command()(analyze.analyze)
-app.command()(recommend.recommend)
+app.command()(analyze.recommend)
 app.command()(apply.apply)
 app.command()(ingest.ingest)
 app.command()(predict.predict)

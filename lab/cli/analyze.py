@@ -1,5 +1,6 @@
-"""`sheetlab analyze`."""
+"""`sheetlab analyze` and `sheetlab recommend`, which judge predictions that may have no labels."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -52,3 +53,44 @@ def analyze(
     advice = analysis.advice
     say(f"Sweep the {advice.family} family. {advice.reason}\n  {advice.command}" if advice.family else advice.reason)
     say(f"Wrote {out / PAGE}, with {CASES_TABLE} and {THRESHOLDS_TABLE} beside it.")
+
+
+_CASES_SHOWN = 20
+
+
+def recommend(
+    predictions: Predictions,
+    out: Annotated[Path, Option(metavar="PLAN.yaml", help="The plan, which score and apply take as a strategy.")],
+    run: Annotated[
+        Path | None, Option("--run", metavar="RUN", help="Learn from this sweep. By default, use built-in strategies.")
+    ] = None,
+    cases: Cases = None,
+    encoding: Encoding = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Choose a strategy for each case, without labels, and write the plan."""
+    from ..api.recommend import recommend
+
+    plan = recommend(predictions, run, out=out, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler)
+    rows = [(case, entry.strategy, entry.reason) for case, entry in plan.cases.items()]
+    print_table(["case", "strategy", "reason"], rows[:_CASES_SHOWN])
+    if len(rows) > _CASES_SHOWN:
+        say(f"The plan lists {len(rows) - _CASES_SHOWN} more.")
+    say()
+    if run and (tested := plan.validation):
+        kept = ", each group left out whole" if tested.grouped else ""
+        say(
+            f"Mean scores in {tested.folds} folds{kept}: single best {tested.single_best:.4f}, "
+            f"choosing by case {tested.chooser:.4f}, best choice with hindsight {tested.hindsight:.4f}."
+        )
+    say(plan.verdict)
+    command = [
+        "sheetlab",
+        "apply",
+        str(predictions),
+        "--strategy",
+        str(out),
+        *(["--encoding", encoding] if encoding else []),
+    ]
+    say(f"Wrote {out}. To use it:\n  {shlex.join(command)} --out masks")

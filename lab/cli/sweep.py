@@ -1,4 +1,4 @@
-"""`sheetlab sweep` and `sheetlab rerank`."""
+"""`sheetlab sweep`, and the two commands that read its run: `rerank` and `report`."""
 
 import shlex
 from collections import Counter
@@ -143,3 +143,19 @@ def _print_ranking(run: "Run") -> None:
 
 def _signed(value: float | None) -> str:
     return "-" if value is None else f"{value:+.4f}"
+
+
+def report(
+    run: Annotated[Path, Argument(metavar="RUN", help="A sweep's folder.")],
+    trust: Annotated[
+        bool, Option("--trust", help="Run the Python modules that the run names, if its slices need them.")
+    ] = False,
+    workers: options.Workers = None,
+) -> None:
+    """Build a sweep's report.html again."""
+    from ..api.sweep import build_report
+
+    built = build_report(run, trust=trust, workers=workers)
+    for sentence in built.left_out:
+        note(sentence)
+    say(f"Report: {built.path}")

@@ -1,25 +1,29 @@
-"""A plan: a strategy for each known case, and a chooser for all others."""
+"""A plan: a strategy for each known case and a chooser for all others, and its file, which people may edit."""
 
 import io
 import logging
+import os
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from numpy.typing import ArrayLike
+from pydantic import BeforeValidator, StrictInt
 from ruamel.yaml import YAML
 
-from ..io.documents import MAX_BYTES, to_yaml
+from ..errors import known_name, plain_name
+from ..io.documents import MAX_BYTES, Document, Schema, to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask
 from ..kernels.tallies import Tally
 from ..morphology.features import checksum, kind_of, mask_features, prediction_measures
-from ..strategy.chain import Strategy
-from ..strategy.workbench import Workbench
+from ..strategy.catalogue import find_strategy, named_strategies, named_strategy, names_a_file
+from ..strategy.chain import Strategy, StrategyEntry, read_strategy
+from ..strategy.workbench import Recipe, Workbench
 from ..volumes.encoding import as_probabilities
 from .chooser import Choice, Chooser
-from .learning import Validation
 
 FORMAT = 1
 
@@ -29,6 +33,20 @@ _NOTHING_TO_CHOOSE = {
     "empty": "The prediction is empty, so the strategy makes no difference.",
     "constant": "Every voxel has the same probability, so no strategy can find sheets in it.",
 }
+
+
+class Validation(Schema):
+    """Official means over the cases learned from. The first two are cross-validated, picking of strategies included."""
+
+    single_best: float
+    chooser: float
+    hindsight: float
+    """Each case's best among all the candidates."""
+    interval: tuple[float, float]
+    """95%, for `chooser` less `single_best`."""
+    cases: int
+    folds: int
+    grouped: bool
 
 
 @dataclass(frozen=True)
@@ -157,3 +175,93 @@ def _heading(text: str) -> str:
 
 def _without_blanks(data: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in data.items() if value not in (None, "", {})}
+
+
+BUILT_IN = Path(__file__).with_name("built_in_plan.yaml")
+"""The plan for users who have no run. `python -m benchmarks.fit_built_in_plan` makes it."""
+
+
+def _by_case_id(value: Any) -> Any:
+    for key in value if isinstance(value, Mapping) else ():
+        if not isinstance(key, str):
+            raise ValueError(f"put the case id {key} in quotes: without them YAML may change it, as 007 becomes 7")
+    return {} if value is None else value
+
+
+class _Entry(Schema):
+    strategy: str
+    reason: str | None = None
+    checksum: StrictInt | None = None
+
+
+_EntryOrName = Annotated[
+    _Entry, BeforeValidator(lambda value: {"strategy": value} if isinstance(value, str) else value)
+]
+
+
+class _PlanFile(Schema):
+    format: Literal[1] = 1
+    name: str = ""
+    verdict: str = ""
+    cases: Annotated[Mapping[str, _EntryOrName], BeforeValidator(_by_case_id)] = {}
+    single_best: str
+    strategies: Mapping[str, StrategyEntry] = {}
+    chooser: Chooser | None = None
+    validation: Validation | None = None
+    learned_from: Annotated[Mapping[str, StrictInt], BeforeValidator(_by_case_id)] = {}
+
+
+def is_plan(document: Document) -> bool:
+    keys = {plain_name(str(key)) for key in document.data}
+    return "single_best" in keys or ("steps" not in keys and bool(keys & {"cases", "chooser"}))
+
+
+def read_plan(document: Document) -> Plan:
+    """A name is one of the plan's own strategies or, failing that, a registered one or a file beside the plan."""
+    document.check_format(FORMAT)
+    file = document.validate(_PlanFile)
+    strategies: dict[str, Strategy] = {
+        name: replace(entry.build(document, "strategies", name, name=name), name=name)
+        for name, entry in file.strategies.items()
+    }
+
+    def resolve(name: str, *place: str) -> str:
+        if name not in strategies:
+            with document.at(*place):
+                if not names_a_file(name):
+                    name = _spelling(name, strategies)
+                if name not in strategies:
+                    strategies[name] = replace(find_strategy(name, document.path.parent), name=name)
+        return name
+
+    single_best = resolve(file.single_best, "single_best")
+    for name in file.chooser.offsets if file.chooser else ():
+        strategies[name] = strategies[resolve(name, "chooser", "offsets", name)]
+    cases = {
+        case: Entry(resolve(entry.strategy, "cases", case), entry.reason or "", entry.checksum)
+        for case, entry in file.cases.items()
+    }
+    return Plan(
+        name=file.name or document.path.stem,
+        strategies=strategies,
+        single_best=single_best,
+        chooser=file.chooser,
+        cases=cases,
+        verdict=file.verdict,
+        validation=file.validation,
+        learned_from=dict(file.learned_from),
+    )
+
+
+def _spelling(name: str, own: Mapping[str, Strategy]) -> str:
+    return known_name("strategy", name, [*own, *named_strategies()])
+
+
+def load_strategy(strategy: PathLike | Recipe) -> Recipe:
+    """Load a strategy or a plan. Calling the result on probabilities gives a bool mask."""
+    if not isinstance(strategy, str | os.PathLike):
+        return strategy
+    if not names_a_file(strategy):
+        return named_strategy(str(strategy))
+    document = Document.read(Path(strategy))
+    return read_plan(document) if is_plan(document) else read_strategy(document)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..analysis.description import MEASURES, MIDDLE, THRESHOLDS, Analysis, CaseAnalysis
 from ..io.files import PathLike
 from ..morphology.features import NOTICED, SURE
-from . import analysis_charts
+from . import charts
 from .page import png_uri, write_page
 
 _CLOSE_LOOKS = 12
@@ -32,7 +32,7 @@ def write_analysis_page(analysis: Analysis, path: PathLike) -> None:
         noticed=NOTICED,
         sure=SURE,
         best=None if best is None else {"threshold": THRESHOLDS[best], "score": means[best].score},
-        charts=analysis_charts,
+        charts=charts,
         close_looks=by_interest[:_CLOSE_LOOKS],
         maps=_maps,
     )

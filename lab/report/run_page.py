@@ -1,22 +1,29 @@
 """The report of a sweep."""
 
 import shlex
+import warnings
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.importance import PedAnovaImportanceEvaluator
 
 from ..metrics.reading import FEATURES
 from ..metrics.settings import MetricSettings
-from ..search.records import Candidate
-from ..search.reranking import Reranking
-from ..search.run import Run
-from ..search.store import Store
-from . import run_charts
-from .importance import ENOUGH_TRIALS, importances_of
+from ..registry.parameters import Value
+from ..search.run import Reranking, Run
+from ..search.space import nearest
+from ..search.storage import Store
+from ..search.trials import Candidate, RunCase, Trial
+from . import charts
 from .page import write_page
-from .run_tables import case_map, listed_ranks
-from .slices import COLOURS, REACH
-from .worst_cases import WorstCases, picture_worst_cases
+from .slices import COLOURS, REACH, WorstCases, picture_worst_cases
 
 
 def write_run_page(
@@ -57,8 +64,8 @@ def _content(run: Run, leader: Candidate | None, estimates: dict[int, float], st
         "ranks": listed_ranks(run),
         "importances": importances_of(run, objectives),
         "enough_trials": ENOUGH_TRIALS,
-        "progress": run_charts.progress(run, objectives) if objectives else None,
-        "score_against_time": run_charts.score_against_time(run.ranking) if len(run.ranking) > 1 else None,
+        "progress": charts.progress(run, objectives) if objectives else None,
+        "score_against_time": charts.score_against_time(run.ranking) if len(run.ranking) > 1 else None,
         "case_map": leader and case_map(run, leader),
         "features": FEATURES,
         "colours": COLOURS,
@@ -72,3 +79,123 @@ def _apply_command(run: Run, strategy: Path) -> str:
     words = ["sheetlab", "apply", predictions if isinstance(predictions, str) else "PREDICTIONS"]
     words += ["--strategy", str(strategy.resolve()), *(["--encoding", encoding] if encoding else [])]
     return shlex.join([*words, "--out", "submission.zip"])
+
+
+_TOP = 10
+_MOST_CHAINS = 20
+_MOST_COLUMNS = 14
+_LEAST_SCALE = 0.02
+
+
+def listed_ranks(run: Run) -> list[tuple[int | None, Candidate, Trial]]:
+    """The top of the ranking, each baseline and the best of each chain: its rank, itself, and the trial it came from.
+
+    A winner that lost steps is no trial, and stands above them without a rank.
+    """
+    ranks = list(enumerate(run.ranking, 1))
+    chains: dict[str, int] = {}
+    for rank, trial in ranks:
+        if not trial.baseline:
+            chains.setdefault(trial.chain, rank)
+    firsts = list(chains.values())[:_MOST_CHAINS]
+    listed = [(rank, trial, trial) for rank, trial in ranks if rank <= _TOP or trial.baseline or rank in firsts]
+    return [(None, run.winner, run.winner.trial), *listed] if run.finished and run.winner.dropped else [*listed]
+
+
+@dataclass(frozen=True)
+class CaseMap:
+    """Scores of a few strategies, the leader first, on the cases that all of them ran on."""
+
+    strategies: tuple[Candidate, ...]
+    rows: tuple[tuple[RunCase, list[float]], ...]
+    """The leader's worst case first."""
+    means: list[float]
+    hindsight: float
+    """The mean of each case's best."""
+    scale: float
+    """The gap to the leader at which a cell's colour is at its deepest."""
+
+
+def case_map(run: Run, leader: Candidate) -> CaseMap:
+    listed = run.shortlist if run.finished else [leader, *run.ranking[1 : _TOP - len(run.baselines)], *run.baselines]
+    baselines = {trial.key: trial for trial in run.baselines}
+    # A trial that repeats a baseline goes by the baseline's name.
+    unique = {one.key: baselines.get(one.key, one) for one in listed if one.search and one.key != leader.key}
+    # Where there are too many, trials give way to baselines.
+    kept = sorted(unique.values(), key=lambda candidate: candidate.key not in baselines)[: _MOST_COLUMNS - 1]
+    strategies = (leader, *sorted(kept, key=lambda candidate: -(candidate.objective or 0)))
+    columns = [run.scores(strategy) for strategy in strategies]
+    cases = [case for case in run.cases if all(case.id in column for column in columns)]
+    rows = sorted(((case, [column[case.id].score for column in columns]) for case in cases), key=lambda row: row[1][0])
+    scores = np.array([values for _, values in rows])
+    scale = max(_LEAST_SCALE, float(np.quantile(np.abs(scores - scores[:, :1]), 0.75)))
+    return CaseMap(strategies, tuple(rows), scores.mean(axis=0).tolist(), fmean(scores.max(axis=1)), scale)
+
+
+ENOUGH_TRIALS = 12
+_FEWEST_GOOD_TRIALS = 4
+
+
+@dataclass(frozen=True)
+class Importance:
+    parameter: str
+    share: float
+    searched: str
+    best: Value | None
+    """In the chain's best trial; None if that trial does not use the parameter."""
+    at_edge: bool
+
+
+@dataclass(frozen=True)
+class Importances:
+    chain: str
+    trials: int
+    rows: tuple[Importance, ...]
+
+
+def importances_of(run: Run, objectives: Mapping[int, float]) -> Importances | None:
+    """Within the best chain that has enough trials, for those of different chains are not comparable.
+
+    `objectives`, by trial number, include pruned trials' estimates: without them only good values would be seen.
+    """
+    by_chain: dict[str, list[Trial]] = {}
+    drawn = [trial for trial in run.trials if not trial.baseline and trial.number in objectives]
+    for trial in sorted(drawn, key=lambda trial: (trial.objective is None, -objectives[trial.number])):
+        by_chain.setdefault(trial.chain, []).append(trial)
+    for chain, trials in by_chain.items():
+        if len(trials) >= ENOUGH_TRIALS and len({objectives[trial.number] for trial in trials}) > 1:
+            rows = tuple(
+                _describe(
+                    name.removeprefix(f"{chain}."), share, run.distributions[name], trials[0].parameters.get(name)
+                )
+                for name, share in _shares(trials, objectives, run.distributions).items()
+            )
+            return Importances(chain, len(trials), rows) if rows else None
+    return None
+
+
+def _shares(
+    trials: Sequence[Trial], objectives: Mapping[int, float], distributions: Mapping[str, BaseDistribution]
+) -> dict[str, float]:
+    storage = optuna.storages.InMemoryStorage()
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        study = optuna.create_study(storage=storage, direction="maximize")
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    for trial in trials:
+        ranges = {name: distributions[name] for name in trial.parameters if name in distributions}
+        values = {name: nearest(range_, trial.parameters[name]) for name, range_ in ranges.items()}
+        study.add_trial(optuna.create_trial(value=objectives[trial.number], params=values, distributions=ranges))
+    evaluator = PedAnovaImportanceEvaluator(target_quantile=max(0.1, _FEWEST_GOOD_TRIALS / len(trials)))
+    with warnings.catch_warnings(action="ignore"):  # about optional steps that few trials took
+        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def _describe(name: str, share: float, range_: BaseDistribution, best: Value | None) -> Importance:
+    if isinstance(range_, CategoricalDistribution):
+        return Importance(name, share, ", ".join(map(str, range_.choices)), best, at_edge=False)
+    assert isinstance(range_, FloatDistribution | IntDistribution)
+    at_edge = isinstance(best, int | float) and not range_.low < best < range_.high
+    return Importance(name, share, f"{range_.low:g} to {range_.high:g}", best, at_edge)

@@ -1,7 +1,8 @@
-"""A sweep's config: its keys, and finding and reading the file."""
+"""A sweep's config: its keys, and checking all that it names before any work starts."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,10 +11,18 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from ..errors import InputError, known_name, plain_name
-from ..io.documents import Document, Schema
+from ..io.documents import Document, Place, Schema
 from ..io.files import PathLike
 from ..metrics.settings import MetricSettings
-from ..strategy.catalogue import names_a_file
+from ..registry.operation import Operation
+from ..strategy.catalogue import FAMILIES, family_members, names_a_file
+from ..strategy.chain import Strategy, load_modules
+from ..volumes.cases import Cases, find_cases
+from ..volumes.fusion import Fusion
+from .space import Chain, OpenStep
+from .space_yaml import ChainReader, find_for_sources, read_fusion
+from .split import hold_out, read_groups
+from .trials import RunCase
 
 FORMAT = 1
 MAX_TRIALS = 1_000_000
@@ -108,3 +117,128 @@ def _find(source: PathLike) -> Path:
     if path.stem in ready and not path.exists():
         raise InputError(f"{path}: no such file; for the ready config, give just its name: {path.stem}")
     return path
+
+
+DEFAULT_TRIALS = 96
+MAX_CHAINS = 200
+_LARGEST_WHOLE_GRID = 10_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: SweepConfig
+    cases: tuple[RunCase, ...]
+    unused_labels: int
+    chains: tuple[Chain, ...]
+    baselines: tuple[Strategy, ...]
+    modules: tuple[str, ...]
+    """Users' modules: absolute paths, or dotted names."""
+    trials: int
+    """How many to draw, besides the baselines."""
+
+    @property
+    def search_ids(self) -> list[str]:
+        return [case.id for case in self.cases if not case.held_out]
+
+    @property
+    def operations(self) -> dict[str, Operation]:
+        used = [step.operation for baseline in self.baselines for step in baseline.steps]
+        used += [node.operation for chain in self.chains for node in chain.walk() if isinstance(node, OpenStep)]
+        return {operation.name: operation for operation in used}
+
+
+def set_up(loaded: LoadedConfig) -> Setup:
+    config, document = loaded.config, loaded.document
+    with document.at("modules"):
+        modules = list(load_modules(config.modules, document.path.parent))
+    assert config.predictions is not None
+    found = find_cases(config.predictions, config.labels, only=config.cases, encoding=config.encoding)
+    baselines = _read_baselines(config, document, found.sources)
+    fusion = read_fusion(config.fusion, found.sources, document)
+    entries = _chain_entries(config, document, found.sources)
+    chains, named = [], list(baselines)
+    for name, (steps, place) in entries.items():
+        reader = ChainReader(document, found.sources, f"{name}." if len(entries) > 1 else "")
+        chains.append(reader.read(name, steps, fusion, place))
+        named += reader.strategies
+    modules += [module for strategy in named for module in strategy.modules]
+    trials = _count_trials(config, chains, document)
+    cases = _split(config, found)
+    return Setup(config, cases, found.unused_labels, tuple(chains), baselines, tuple(dict.fromkeys(modules)), trials)
+
+
+def _read_baselines(config: SweepConfig, document: Document, sources: Sequence[str]) -> tuple[Strategy, ...]:
+    baselines: dict[str, Strategy] = {}
+    # Spelt out, so that a baseline that wins says in best.yaml what it was run on.
+    even = Fusion.of("mean", dict.fromkeys(sources, 1)) if len(sources) > 1 else None
+    for index, name in enumerate(config.baselines):
+        with document.at("baselines", index):
+            if plain_name(name) == "published":
+                strategies = family_members("published")
+            else:
+                strategy = find_for_sources(name, document.path.parent, sources)
+                strategies = [replace(strategy, name=name) if names_a_file(name) else strategy]
+        baselines |= {strategy.name: replace(strategy, fusion=strategy.fusion or even) for strategy in strategies}
+    return tuple(baselines.values())
+
+
+class _ChainEntry(Schema):
+    name: str = ""
+    steps: tuple[Any, ...]
+
+
+def _chain_entries(config: SweepConfig, document: Document, sources: Sequence[str]) -> dict[str, tuple[object, Place]]:
+    """Each chain's steps, or the strategy that it tunes, and its place in the file, by name."""
+    entries: dict[str, tuple[object, Place]] = {"steps": (config.steps, ("steps",))} if config.steps else {}
+    for index, data in enumerate(config.strategies):
+        place: Place = ("strategies", index)
+        steps: object
+        with document.at(*place):
+            if isinstance(data, Mapping):
+                entry = Document(Path("write a chain as {name: , steps: }"), data).validate(_ChainEntry)
+                name, steps, place = entry.name or f"chain{index + 1}", entry.steps, (*place, "steps")
+            else:
+                steps = (
+                    data if isinstance(data, Strategy) else find_for_sources(str(data), document.path.parent, sources)
+                )
+                name = Path(data).stem if isinstance(data, str) and names_a_file(data) else steps.name
+            if name in entries:
+                raise InputError(f"two chains are named {name!r}; rename or remove one")
+        entries[name] = steps, place
+    for index, family in enumerate(config.families):
+        with document.at("families", index):
+            for member in family_members(known_name("family", family, FAMILIES)):
+                entries.setdefault(member.name, (member, ("families", index)))
+    if not entries:
+        raise InputError(f"{document.path}: nothing to search; add `steps:`, `strategies:` or `families:`")
+    if len(entries) > MAX_CHAINS:
+        raise InputError(f"{document.path}: over the limit of {MAX_CHAINS} chains")
+    return entries
+
+
+def _count_trials(config: SweepConfig, chains: Sequence[Chain], document: Document) -> int:
+    if config.sampler == "grid":
+        if endless := [knob.name for chain in chains for knob in chain.knobs if knob.size == math.inf]:
+            raise InputError(f"{document.where(('sampler',))}: a grid needs a step or a list for {', '.join(endless)}")
+        size = int(sum(chain.size for chain in chains))
+        if config.trials is None and config.time_budget is None and size > _LARGEST_WHOLE_GRID:
+            raise InputError(
+                f"{document.where(('sampler',))}: the grid has {size:,} points; narrow it (parameters that are left "
+                "out are searched too), or set `trials` to take an even sample of it"
+            )
+        return min(size, MAX_TRIALS if config.trials is None else config.trials)
+    if config.trials is not None:
+        return config.trials
+    return MAX_TRIALS if config.time_budget else DEFAULT_TRIALS
+
+
+def _split(config: SweepConfig, cases: Cases) -> tuple[RunCase, ...]:
+    ids = [case.id for case in cases]
+    groups = read_groups(config.groups, config.group_column, ids) if config.groups else {}
+    if config.holdout and len(ids) > 1 and len(set(groups.values())) == 1:
+        raise InputError(
+            f"{config.groups}: every case is in the group {groups[ids[0]]!r}, so no group can be held out; "
+            "leave out `groups` to hold out single cases"
+        )
+    held = hold_out(groups or {case: case for case in ids}, config.holdout, config.seed)
+    return tuple(RunCase(case, case.id in held, groups.get(case.id)) for case in cases)

@@ -1,15 +1,73 @@
-"""The search space: chains whose steps may be optional or alternatives, and whose parameters are knobs."""
+"""The search space: chains whose steps may be optional or alternatives, and the values that each parameter may take."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from ..registry.operation import Operation
 from ..registry.parameters import Value
 from ..strategy.chain import Step, Strategy
 from ..volumes.fusion import Fusion
-from .knobs import Knob
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    distribution: CategoricalDistribution | FloatDistribution | IntDistribution
+    start: Value
+    """Its value in a chain's first trial. A named strategy's own value may lie between those of the distribution."""
+
+    @classmethod
+    def among(cls, name: str, choices: Sequence[Value], start: Value | None = None) -> "Knob":
+        return cls(name, CategoricalDistribution(tuple(dict.fromkeys(choices))), choices[0]).starting_near(start)
+
+    def starting_near(self, value: Value | None) -> "Knob":
+        if isinstance(self.distribution, CategoricalDistribution) and value not in self.distribution.choices:
+            return self
+        return replace(self, start=nearest(self.distribution, value))
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.distribution.single()
+
+    @property
+    def size(self) -> float:
+        """How many values it has; infinite for a range without a step."""
+        if isinstance(range_ := self.distribution, CategoricalDistribution):
+            return len(range_.choices)
+        if range_.step:
+            return round((range_.high - range_.low) / range_.step) + 1
+        return 1 if self.is_fixed else math.inf
+
+    def moved(self, value: Any, rng: np.random.Generator) -> Any:
+        """Another of its values: any other choice, or a number that is more often near than far."""
+        if isinstance(range_ := self.distribution, CategoricalDistribution):
+            others = [choice for choice in range_.choices if choice != value]
+            return others[rng.integers(len(others))]
+        share = rng.choice([-1, 1]) * math.exp(rng.uniform(math.log(0.03), math.log(0.7)))
+        if range_.log:
+            return nearest(range_, value * (range_.high / range_.low) ** share)
+        return nearest(
+            range_, value + math.copysign(max(abs(share) * (range_.high - range_.low), range_.step or 0), share)
+        )
+
+    def value_at(self, index: int) -> Any:
+        if isinstance(range_ := self.distribution, CategoricalDistribution):
+            return range_.choices[index]
+        return round(range_.low + index * (range_.step or 0), 10)
+
+
+def nearest(distribution: BaseDistribution, value: Any) -> Any:
+    """The distribution's value nearest to `value`, without the stray digits of floating point."""
+    if not isinstance(distribution, FloatDistribution | IntDistribution):
+        return value
+    low, high, step = distribution.low, distribution.high, distribution.step
+    value = round(low + round((value - low) / step) * step, 10) if step else float(f"{value:.4g}")
+    return min(max(value, low), high)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from sheetlab.plans.fitting import Example, fit_chooser
-from sheetlab.plans.learning import Learner, folds
+from sheetlab.plans.training import Example, Learner, fit_chooser, folds
 
 PREDICTION = {"thickness": 3.0, "decisiveness": 0.6, "bimodality": 0.9}
 OUTPUT = {

@@ -179,7 +179,7 @@ def test_empty_constant_and_binary_predictions(learned, tmp_path, with_run):
 
 
 def test_the_built_in_plan_repairs_faults_and_leaves_a_clean_mask_alone():
-    from sheetlab.plans.plan_file import BUILT_IN
+    from sheetlab.plans.plan import BUILT_IN
 
     plan = sheetlab.load_strategy(BUILT_IN)
     volume, label = simulate_case(3, 64)

@@ -8,8 +8,8 @@ import pytest
 import sheetlab
 from sheetlab.registry import operation as registry
 from sheetlab.registry import plugins
-from sheetlab.report import run_charts
-from sheetlab.search.store import Store
+from sheetlab.report import charts
+from sheetlab.search.storage import Store
 from sheetlab.simulate import write_cases
 
 
@@ -139,7 +139,7 @@ def test_a_runs_own_code_is_run_only_on_trust(sweep, cli, tmp_path, monkeypatch)
 
 def test_a_failing_report_loses_no_sweep(sweep, tmp_path, monkeypatch, caplog):
     sweep(tmp_path, trials=1)
-    monkeypatch.setattr(run_charts, "progress", lambda *_: 1 / 0)
+    monkeypatch.setattr(charts, "progress", lambda *_: 1 / 0)
     run = sweep(tmp_path, trials=2)
     assert run.finished and run.best_path.exists()
     assert "ZeroDivisionError" in caplog.text

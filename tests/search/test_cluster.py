@@ -8,7 +8,7 @@ from processes import wait_until, wait_until_gone
 
 import sheetlab
 from sheetlab import InputError, SheetlabError
-from sheetlab.search.monitor import Monitor
+from sheetlab.search.sweep import Monitor
 from sheetlab.workers import cluster
 from sheetlab.workers.pool import CasesFailed, map_cases
 

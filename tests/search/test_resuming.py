@@ -15,7 +15,7 @@ from processes import wait_until, wait_until_gone
 import sheetlab
 from sheetlab import InputError, Run
 from sheetlab.registry import operation as registry
-from sheetlab.search.store import Store
+from sheetlab.search.storage import Store
 
 
 def stored_results(folder):

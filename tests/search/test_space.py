@@ -5,9 +5,8 @@ import pytest
 
 from sheetlab import InputError
 from sheetlab.registry.operation import all_operations
-from sheetlab.search.config import load_config
-from sheetlab.search.sampling import Grid, Lottery
-from sheetlab.search.setup import set_up
+from sheetlab.search.config import load_config, set_up
+from sheetlab.search.samplers import Grid, Lottery
 from sheetlab.strategy.catalogue import family_members, named_strategy
 
 

@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 from sheetlab import InputError, Score
 from sheetlab.metrics.bootstrap import Gain, bootstrap_interval
 from sheetlab.metrics.settings import MetricSettings
-from sheetlab.search.objective import guarded_score
-from sheetlab.search.racing import Runner, race, stages
-from sheetlab.search.records import Result
-from sheetlab.search.shortlist import complementary
+from sheetlab.search.pruning import Runner, race, stages
 from sheetlab.search.split import hold_out, read_groups
+from sheetlab.search.trials import Result, guarded_score
+from sheetlab.search.winner import complementary
 
 KAGGLE = MetricSettings()
 

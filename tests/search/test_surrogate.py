@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 from optuna.distributions import FloatDistribution
 
-from sheetlab.search.knobs import Knob
-from sheetlab.search.surrogate import Surrogate
+from sheetlab.search.samplers import Surrogate
+from sheetlab.search.space import Knob
 
 
 def test_among_points_equally_well_known_the_better_comes_first():

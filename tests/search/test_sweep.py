@@ -10,7 +10,7 @@ import tifffile
 
 import sheetlab
 from sheetlab import InputError, Run, SheetlabError
-from sheetlab.search.assessing import Assessor
+from sheetlab.search.scoring import Assessor
 from sheetlab.volumes.read import read_array
 from sheetlab.workers.pool import CasesFailed
 

@@ -1,10 +1,14 @@
 """Reading the chains that a config asks to search."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from optuna.distributions import FloatDistribution, IntDistribution
+from pydantic import Field, StrictBool
 
 from ..errors import InputError, known_name, plain_name
 from ..io.documents import Document, Place, Schema
@@ -14,11 +18,68 @@ from ..strategy.catalogue import find_strategy
 from ..strategy.chain import MAX_STEPS, Strategy, next_kind, require_mask, split_step
 from ..volumes.cases import check_fusion
 from ..volumes.fusion import WAYS, Fusion
-from .knobs import Knob, default_knob, read_knob
-from .space import Branch, Chain, Node, OpenFusion, OpenStep
+from .space import Branch, Chain, Knob, Node, OpenFusion, OpenStep
 
 _WAY = Parameter("how", str, "mean", choices=WAYS)
 _WEIGHT = Parameter("weight", float, 1.0, Range(0, 1e6, search=(0, 1), step=0.1))
+
+
+class _Span(Schema):
+    min: Any
+    max: Any
+    step: Annotated[float, Field(gt=0, strict=True)] | None = None
+    log: StrictBool | None = None
+
+
+def default_knob(name: str, parameter: Parameter, start: Value) -> Knob:
+    """The operation's own search range, stretched to reach `start`. Far outside it, `start` is kept as deliberate."""
+    if parameter.range is None:
+        return Knob.among(name, parameter.choices, start)
+    if parameter.range.search and isinstance(start, int | float):
+        low, high = parameter.range.search
+        step, log = parameter.range.step, parameter.range.log
+        if 2 * low - high <= start <= 2 * high - low and (start > 0 or not log):
+            if step and start < low and not log:
+                low = max(parameter.range.low, round(low - step * math.ceil(round((low - start) / step, 6)), 10))
+            return Knob(name, _numbers(parameter.type, min(low, start), max(high, start), step, log), start)
+    return Knob.among(name, [start])
+
+
+def read_knob(name: str, parameter: Parameter, data: object, document: Document, *place: str | int) -> Knob:
+    """A value, a list of values, or `{min: , max: , step: , log: }`."""
+    with document.at(*place):
+        if isinstance(data, Mapping):
+            return Knob(name, _read_span(parameter, data), parameter.default).starting_near(parameter.default)
+        choices = data if isinstance(data, list | tuple) else [data]
+        if not choices:
+            raise InputError("the list of values is empty")
+        return Knob.among(name, [parameter.check(choice) for choice in choices], parameter.default)
+
+
+def _read_span(parameter: Parameter, data: Mapping[str, Any]) -> FloatDistribution | IntDistribution:
+    if parameter.range is None:
+        raise InputError(f"{parameter.name} is not a number; list the values to try, from: {parameter.valid}")
+    span = Document(Path("a range is {min: , max: } and optionally step or log"), data).validate(_Span)
+    low, high = float(parameter.check(span.min)), float(parameter.check(span.max))
+    if low > high:
+        raise InputError(f"min ({span.min}) is above max ({span.max})")
+    log = parameter.range.log and low > 0 and not span.step if span.log is None else span.log
+    if log and (span.step or low <= 0):
+        raise InputError("a log range needs a min above 0, and takes no step")
+    if parameter.type is int and span.step and not span.step.is_integer():
+        raise InputError(f"the step of {parameter.name} must be a whole number, not {span.step}")
+    usual = parameter.range.step
+    fits = usual and round((high - low) / usual, 6).is_integer()
+    return _numbers(parameter.type, low, high, span.step or (usual if fits else None), log)
+
+
+def _numbers(kind: type, low: float, high: float, step: float | None, log: bool) -> FloatDistribution | IntDistribution:
+    step = None if log else step
+    if step:
+        high = round(low + step * math.floor(round((high - low) / step, 6)), 10)
+    if kind is int:
+        return IntDistribution(int(low), int(high), log=log, step=int(step or 1))
+    return FloatDistribution(low, high, log=log, step=step)
 
 
 class _FusionEntry(Schema):

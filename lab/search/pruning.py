@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from .records import Result, State, state_of
+from .trials import Result, State, state_of
 
 _FEWEST_CASES = 4
 # A trial stops unless, this many standard errors above its mean difference so far, it would win by the margin.

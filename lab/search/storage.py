@@ -13,7 +13,7 @@ from ..errors import InputError, SheetlabError
 from ..io.files import replacing
 from ..metrics.composite import Score
 from ..registry.parameters import Value
-from .records import Result, State
+from .trials import Result, State
 
 FORMAT = 1
 FILE_NAME = "run.db"

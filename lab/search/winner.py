@@ -8,12 +8,11 @@ import numpy as np
 
 from ..errors import SheetlabError
 from ..strategy.chain import Step, Strategy
-from .ledger import Ledger
-from .racing import case_order
-from .records import rank_key, state_of
-from .setup import Setup
-from .shortlist import complementary
-from .store import Store, TrialRow
+from .config import Setup
+from .pruning import case_order
+from .scoring import Ledger
+from .storage import Store, TrialRow
+from .trials import rank_key, state_of
 
 _LEFT_OUT = "left out"
 _NOTHING = 1e-5
@@ -128,3 +127,34 @@ def _omissions(strategy: Strategy) -> list[tuple[Strategy | None, str]]:
             (None if cuts and step == plain else replace(strategy, steps=steps), str(plain) if cuts else _LEFT_OUT)
         )
     return omissions
+
+
+_DOUBT = 2  # a gain seen on n cases is trusted by n / (n + this)
+_SAME_SCORE = 1e-6
+
+
+def complementary(objectives: np.ndarray, values: Sequence[float], chains: Sequence[str], count: int) -> list[int]:
+    """Choose `count` rows of `objectives`, which is trials by cases with NaN where unscored, starting with the first.
+
+    Each next one adds most to the mean of the best score on each case. When none adds anything, the highest `values`
+    follow, first of chains that are not yet there. Rows that score just like a chosen one are left out.
+    """
+    seen = np.count_nonzero(~np.isnan(objectives), axis=1)
+    shares = np.where(seen < objectives.shape[1], seen + _DOUBT, seen)
+    open_, best, chosen = np.ones(len(objectives), bool), objectives[0], [0]
+    while len(chosen) < count:
+        last = objectives[chosen[-1]]
+        apart = np.abs(objectives - last)
+        open_ &= (apart > _SAME_SCORE).any(axis=1) | np.isnan(apart).all(axis=1)
+        if not open_.any():
+            break
+        best = np.fmax(best, last)
+        gains = np.where(open_, np.nansum(np.maximum(objectives - best, 0), axis=1) / shares, 0)
+        if gains.max() > _SAME_SCORE:
+            chosen.append(int(gains.argmax()))
+        else:
+            present = {chains[row] for row in chosen}
+            chosen.append(
+                max(map(int, np.flatnonzero(open_)), key=lambda row: (chains[row] not in present, values[row]))
+            )
+    return chosen

@@ -1,11 +1,13 @@
-"""What a run records about its cases, its strategies and their results."""
+"""What a run records: its cases, its trials, their results and its conclusion."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 from ..metrics.composite import Score
+from ..metrics.settings import MetricSettings
 from ..registry.parameters import Value
 from ..volumes.cases import Case
 from ..volumes.read import Location
@@ -152,3 +154,19 @@ class Winner(Candidate):
     dropped: tuple[str, ...]
     effects: tuple[StepEffect, ...]
     """One for each of its steps, in order."""
+
+
+def guarded_score(score: Score, settings: MetricSettings) -> float:
+    """The official score, less whatever it gains from features of a kind that the label lacks.
+
+    One planted cavity brings its dimension into TopoScore at 1/3, which lifts any TopoScore below that, and a lone
+    tunnel does the same. So such a dimension counts only where it lowers the score: faults still cost, but never pay.
+    """
+    options = [(counts, (0, 0, 0)) if counts[1] and not counts[2] else (counts,) for counts in score.counts]
+    _, *cleaned = product(*options)
+    terms = score.surface_dice, score.voi_split, score.voi_merge
+    return min([score.score, *(Score.from_terms(*terms, counts, settings).score for counts in cleaned)])
+
+
+def objective_of(score: Score, settings: MetricSettings, objective: str) -> float:
+    return guarded_score(score, settings) if objective == "guarded" else score.score
