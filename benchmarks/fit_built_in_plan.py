@@ -14,8 +14,8 @@ from sheetlab.plans.plan import BUILT_IN, FORMAT
 from sheetlab.plans.training import Example, Learner, verdict
 from sheetlab.search.trials import guarded_score
 from sheetlab.simulate import simulate_case
+from sheetlab.strategy.cache import StepCache
 from sheetlab.strategy.catalogue import named_strategies
-from sheetlab.strategy.workbench import Workbench
 from sheetlab.workers.pool import map_cases
 
 CASES, SIZE, FIRST_SEED = 135, 112, 900_000
@@ -75,8 +75,8 @@ def example(seed: int) -> Example:
     vary = VARIATIONS[seed % len(VARIATIONS)]
     varied, label = vary(*simulate_case(seed, SIZE, rng.uniform(-2.5, 2.5)), rng)
     probabilities = np.ascontiguousarray(varied, np.float32)
-    bench, scorer = Workbench(lambda _: probabilities), Scorer(np.ascontiguousarray(label))
-    masks = {name: bench.run(strategy).mask for name, strategy in named_strategies().items()}
+    cache, scorer = StepCache(lambda _: probabilities), Scorer(np.ascontiguousarray(label))
+    masks = {name: cache.run(strategy).mask for name, strategy in named_strategies().items()}
     scores = {name: scorer(mask) for name, mask in masks.items()}
     return Example(
         prediction=prediction_features(probabilities),

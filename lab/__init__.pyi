@@ -16,7 +16,7 @@ from .errors import InputError as InputError
 from .errors import SheetlabError as SheetlabError
 from .kernels.bits import Mask as Mask
 from .kernels.bits import Probabilities as Probabilities
-from .metrics.scorer import Score as Score
+from .metrics.composite import Score as Score
 from .metrics.scorer import Scorer as Scorer
 from .metrics.scorer import score as score
 from .plans.plan import load_strategy as load_strategy

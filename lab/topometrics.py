@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import InputError
 from .kernels.bits import BitMask
-from .metrics.composite import feature_f1
-from .metrics.prepared import PreparedLabel, require_same_shape
-from .metrics.settings import MetricSettings
+from .metrics.composite import MetricSettings, feature_f1
+from .metrics.scorer import PreparedLabel, require_same_shape
 
 __all__ = ["LeaderboardReport", "TopoReport", "VOIReport", "compute_leaderboard_score"]
 

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..kernels.bits import BitMask, Probabilities
-from ..kernels.tallies import Tally
+from ..kernels.histograms import Tally
 from ..kernels.topology import Topology
-from ..metrics.prepared import PreparedLabel
-from ..metrics.settings import MetricSettings
+from ..metrics.composite import MetricSettings
+from ..metrics.scorer import PreparedLabel
 from ..morphology.features import NOTICED, SURE, kind_of, prediction_measures
 from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
@@ -21,7 +21,7 @@ _PICTURE_PIXELS = 160
 
 def describe_case(case: Case) -> CaseAnalysis:
     evaluator = Evaluator(case, MetricSettings())
-    probabilities = evaluator.bench.probabilities()
+    probabilities = evaluator.cache.probabilities()
     scorer = evaluator.scorer if case.label else None
 
     cuts: list[Cut] = []

@@ -14,8 +14,8 @@ from ..errors import InputError, known_name
 from ..io.files import PathLike, replacing, write_text
 from ..plans.plan import load_strategy
 from ..scroll.choice import stores_for_blocks
+from ..strategy.cache import Recipe, StepCache
 from ..strategy.chain import Strategy
-from ..strategy.workbench import Recipe, Workbench
 from ..volumes.cache import UNCOVERED, read_stamp, refuse_foreign
 from ..volumes.cases import Case, check_fusion, find_cases
 from ..volumes.listing import Sources
@@ -186,10 +186,10 @@ def _refuse_foreign_file(out: Path) -> None:
 
 def _apply_to_case(recipe: Recipe, task: tuple[Case, Path]) -> AppliedCase:
     case, path = task
-    bench = Workbench(case.load_probabilities, case.id)
-    chosen = recipe.choose(bench)
-    mask, uncovered = bench.run(chosen).mask, case.load_uncovered()
-    del bench  # its volumes need not outlive the mask
+    cache = StepCache(case.load_probabilities, case.id)
+    chosen = recipe.choose(cache)
+    mask, uncovered = cache.run(chosen).mask, case.load_uncovered()
+    del cache  # its volumes need not outlive the mask
     write_mask(path, mask.unpack(), chosen.to_data(), uncovered)
     return AppliedCase(chosen.name, mask.count() / mask.size, 0 if uncovered is None else int(uncovered.sum()))
 

@@ -13,7 +13,7 @@ from ..morphology.features import checksum
 from ..plans.plan import BUILT_IN, Entry, Plan, is_as_saved, read_plan
 from ..plans.training import learn_plan
 from ..search.run import Run
-from ..strategy.workbench import Workbench
+from ..strategy.cache import StepCache
 from ..volumes.cases import Case, check_fusion, find_cases
 from ..volumes.listing import Sources
 from ..workers.pool import map_cases
@@ -72,7 +72,7 @@ def _check_output(out: Path) -> None:
 
 
 def _entry_for(plan: Plan, case: Case) -> Entry:
-    bench = Workbench(case.load_probabilities, case.id)
-    found = checksum(bench.probabilities())
-    choice = plan.decide(bench)
+    cache = StepCache(case.load_probabilities, case.id)
+    found = checksum(cache.probabilities())
+    choice = plan.decide(cache)
     return Entry(choice.strategy, choice.reason, found)

@@ -11,15 +11,14 @@ from typing import Any
 from ..errors import InputError, SheetlabError
 from ..io.files import PathLike, refuse_overwriting
 from ..io.tables import write_table
-from ..metrics.composite import Score, feature_f1, mean_score
+from ..metrics.composite import MetricSettings, Score, feature_f1, mean_score
+from ..metrics.diagnosis import better_axis_order, limiting_factor
 from ..metrics.official import differences_from_official, require_official
-from ..metrics.reading import better_axis_order, limiting_factor
-from ..metrics.settings import MetricSettings
 from ..morphology.features import checksum
 from ..plans.plan import Plan, load_strategy
+from ..strategy.cache import Recipe
 from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluation, Evaluator
-from ..strategy.workbench import Recipe
 from ..volumes.cases import Case, find_cases
 from ..volumes.listing import Sources
 from ..workers.pool import CasesFailed, map_cases
@@ -179,20 +178,20 @@ def _score_case(
     evaluator = Evaluator(case, settings)
     label = evaluator.scorer.label
     planned = any(isinstance(recipe, Plan) for recipe in recipes.values())
-    result = _CaseResult({}, {}, [], checksum(evaluator.bench.probabilities()) if planned else 0)
+    result = _CaseResult({}, {}, [], checksum(evaluator.cache.probabilities()) if planned else 0)
     chosen = {}
     for name, recipe in recipes.items():
-        strategy = chosen[name] = recipe.choose(evaluator.bench)
+        strategy = chosen[name] = recipe.choose(evaluator.cache)
         if steps:
             result.steps[name] = evaluator.evaluate_steps(strategy)
         evaluation = result.evaluations[name] = evaluator.evaluate(strategy)
-        if verify and (found := differences_from_official(label, evaluator.bench.run(strategy).mask, evaluation.score)):
+        if verify and (found := differences_from_official(label, evaluator.cache.run(strategy).mask, evaluation.score)):
             raise SheetlabError(f"{name} differs from the official package: {'; '.join(found)}")
 
     if (uncovered := case.load_uncovered()) is not None:
         result.notes.append(f"Case {case.id}: {uncovered.sum():,} voxels that no patch covered count as ignore.")
     surface_dice, best = max((evaluation.score.surface_dice, name) for name, evaluation in result.evaluations.items())
-    if swap := better_axis_order(label, evaluator.bench.run(chosen[best]).mask, surface_dice):
+    if swap := better_axis_order(label, evaluator.cache.run(chosen[best]).mask, surface_dice):
         result.notes.append(
             f"Case {case.id}: the axes look swapped. SurfaceDice is {surface_dice:.2f}, but {swap[1]:.2f} after "
             f"transpose{swap[0]}; save predictions in (z, y, x) order, as the labels are."

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError, unknown_name
 from ..io.files import PathLike
-from ..registry.plugins import import_user_module
+from ..registry.modules import import_user_module
 from ..volumes.stored import Shape
 from .exported import ExportedNetwork, fixed_window
 from .windows import Network

@@ -31,7 +31,7 @@ class Pairing(NamedTuple):
     """First first."""
 
 
-class Grid:
+class Lattice:
     """Positions in a volume, with background around it so that any neighbour is a fixed step away."""
 
     def __init__(self, shape: Shape) -> None:

@@ -1,14 +1,20 @@
-"""What histograms give of a volume of probabilities: an exact rank, and local equalisation."""
+"""Histograms of a volume of probabilities: a fine one, an exact rank, and local equalisation."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .bits import BitMask
 from .filters import Floats, kernel_input
 from .jit import helper, kernel
-from .words import Indices
+from .words import Indices, Words, lowest_bit, trailing_zeros
 
 LEVELS = 256
 _TOP_LEVEL, _HALF = np.float32(LEVELS - 1), np.float32(0.5)
+
+LEVELS = 1000
+_TOPS = (np.arange(LEVELS + 1) / LEVELS).astype(np.float32)
 
 
 def ranked_value(volume: Floats, rank: int) -> float:
@@ -98,3 +104,50 @@ def _look_up(
                     value = _blend(upper, _blend(below[left, level], below[left + 1, level], xs[x]), ys[y])
                 result[z, y, x] = value
     return result
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """A fine histogram. Level 0 is exactly 0, and level k is above (k - 1) / 1000, up to and including k / 1000."""
+
+    counts: Indices
+    sums: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, probabilities: Floats, among: BitMask | None = None) -> "Tally":
+        positive = BitMask.above(probabilities, 0)
+        counts, sums = np.zeros((4, LEVELS + 1), np.int64), np.zeros((4, LEVELS + 1))
+        _tally((positive & among if among else positive).words, kernel_input(probabilities), _TOPS, counts, sums)
+        counts[0, 0] = (among.count() if among else positive.size) - counts.sum()
+        return cls(counts.sum(axis=0), sums.sum(axis=0))
+
+    def above(self, threshold: float) -> int:
+        """How many voxels `BitMask.above` would set, for a threshold of up to three decimals."""
+        return int(self.counts[round(threshold * LEVELS) + 1 :].sum())
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """The mean probability of each level."""
+        return self.sums / np.maximum(self.counts, 1)
+
+    def binned(self, bins: int) -> "Tally":
+        """In equal bins, whose number divides 1000. The first holds 0 as well."""
+        starts = np.r_[0, 1 + np.arange(1, bins) * (LEVELS // bins)]
+        return Tally(np.add.reduceat(self.counts, starts), np.add.reduceat(self.sums, starts))
+
+
+@kernel
+def _tally(words: Words, probabilities: Floats, tops: Floats, counts: Indices, sums: NDArray[np.float64]) -> None:
+    """Four tables in turn, so that equal values in a row do not wait for each other."""
+    for z in range(words.shape[0]):
+        for y in range(words.shape[1]):
+            for w in range(words.shape[2]):
+                word = words[z, y, w]
+                while word:
+                    x = 64 * w + trailing_zeros(word)
+                    word ^= lowest_bit(word)
+                    value = min(probabilities[z, y, x], np.float32(1))
+                    nearest = np.uint32(value * LEVELS + 0.5)
+                    level = np.uint32(nearest + (value > tops[nearest]))
+                    counts[x & 3, level] += 1
+                    sums[x & 3, level] += value

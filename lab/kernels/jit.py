@@ -8,13 +8,13 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from filelock import FileLock
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -22,6 +22,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _SIBLING_IMPORT = re.compile(r"^from \.(\w+) import", re.MULTILINE)
 _QUIET_SECONDS = 120
+
+newly_loaded: set[tuple[str, str, Any]] = set()
+"""The module, name and argument types of the kernels in use. Workers report them, to be loaded ahead for the next."""
 
 
 def kernel(function: F) -> F:
@@ -44,12 +47,8 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Mark a small function that only kernels call; it is compiled into each of them."""
-    return cast(
-        F,
-        numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(
-            function
-        ),
-    )
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(F, numba.njit(error_model="numpy", **options)(function))
 
 
 def clock() -> float:
@@ -73,7 +72,7 @@ class _Compiling(event.Listener):  # type: ignore[misc]
         self.marker = folder / "compiling"
 
     def on_start(self, _: object) -> None:
-        with FileLock(self.marker.with_suffix(".lock")):
+        with _locked(self.marker.with_suffix(".lock")), suppress(OSError):
             if not self.marker.exists() or time.time() - self.marker.stat().st_mtime > _QUIET_SECONDS:
                 print("Compiling kernels for this machine; later runs reuse them.", file=sys.stderr, flush=True)
             self.marker.touch()
@@ -84,20 +83,32 @@ class _Compiling(event.Listener):  # type: ignore[misc]
 
 def _compile_in_turn(dispatcher: Any) -> None:
     """Let one process compile a kernel while the others wait and then find it in the cache."""
-    load_or_compile = dispatcher.compile
+    load_or_compile, function = dispatcher.compile, dispatcher.py_func
     folder = Path(dispatcher.stats.cache_path)
 
     def compile_locked(signature: Any) -> Any:
         # Callers lock before the kernels they call, and numba's lock comes first, so no two can wait on each other.
-        with global_compiler_lock:
+        with global_compiler_lock, event.install_listener("numba:compile", _Compiling(folder)):
             started = clock()
+            newly_loaded.add((function.__module__, function.__name__, signature))
             try:
-                with (
-                    FileLock(folder / f"{dispatcher.py_func.__qualname__}.lock", is_singleton=True),
-                    event.install_listener("numba:compile", _Compiling(folder)),
-                ):
+                with _locked(folder / f"{function.__qualname__}.lock"):
                     return load_or_compile(signature)
+            except OSError:  # the cache's files are another user's, or its disk is full
+                dispatcher._cache.disable()
+                return load_or_compile(signature)
             finally:
                 _Compiling.seconds += clock() - started
 
     dispatcher.compile = compile_locked
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Hold a lock where one can be had. It only saves work, since numba writes each file of its cache atomically."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl  # not filelock, which waits for ever on a mount that has no locks
+
+            fcntl.flock(stack.enter_context(path.open("ab")), fcntl.LOCK_EX)
+        yield

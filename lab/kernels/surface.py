@@ -7,9 +7,11 @@ import numpy as np
 
 from .bits import BitMask
 from .jit import kernel
-from .words import ONE, TOP, ZERO, Indices, Words, from_left, lowest_bit, trailing_zeros
+from .words import FULL, ONE, TOP, ZERO, Indices, Words, from_left, lowest_bit, popcount, trailing_zeros
 
 _PAIR = np.uint64(3)
+
+_PATCH_SHIFT = 4
 
 
 class Surface:
@@ -60,3 +62,26 @@ def _count_codes(voxels: Words, elements: Words, counts: Indices) -> Indices:
                     counts[low | high << np.uint64(4)] += 1
                     word ^= lowest_bit(word)
     return counts
+
+
+def exposed_faces(mask: BitMask) -> Indices:
+    """(patches, 3): how many faces between the mask and its background lie across z, y and x in each small box."""
+    depth, height, length = mask.words.shape
+    faces = np.zeros(((depth >> _PATCH_SHIFT) + 1, (height >> _PATCH_SHIFT) + 1, length, 3), np.int64)
+    _count_faces(mask.words, FULL >> np.uint64(-mask.width % 64), faces)
+    return faces.reshape(-1, 3)
+
+
+@kernel
+def _count_faces(words: Words, last_word: np.uint64, faces: Indices) -> None:
+    length = words.shape[2]
+    for z in range(words.shape[0]):
+        for y in range(words.shape[1]):
+            patches, previous = faces[z >> _PATCH_SHIFT, y >> _PATCH_SHIFT], ZERO
+            for w in range(length):
+                word = words[z, y, w]
+                inner = (last_word if w == length - 1 else FULL) & (FULL if w else ~ONE)
+                patches[w, 0] += popcount(word ^ words[max(z - 1, 0), y, w])
+                patches[w, 1] += popcount(word ^ words[z, max(y - 1, 0), w])
+                patches[w, 2] += popcount((word ^ from_left(word, previous)) & inner)
+                previous = word

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .bits import BitMask, Mask
-from .cells import CUBES, EDGES, SQUARES, Grid, Pairing, critical, first_present, has
+from .cells import CUBES, EDGES, SQUARES, Lattice, Pairing, critical, first_present, has
 from .jit import helper, kernel
 from .words import ONE, Indices, Words
 
@@ -27,14 +27,14 @@ class Tunnels:
     """A mask's tunnels, in the order that they close as the rest of the volume fills in raster order."""
 
     def __init__(self, mask: BitMask) -> None:
-        self._grid = Grid(mask.shape)
-        self._cells = self._grid.complex(mask)
-        self.positions, self._loops = _closings(self._grid, self._cells, with_loops=True)
+        self._lattice = Lattice(mask.shape)
+        self._cells = self._lattice.complex(mask)
+        self.positions, self._loops = _closings(self._lattice, self._cells, with_loops=True)
         """(n, 3): where each tunnel closes, at the rim of its opening."""
 
     def from_within(self, inner: BitMask) -> Mask:
         """For each tunnel, whether its closing also closes one of `inner`, a part of the mask."""
-        between = self._grid.pair(self._cells ^ self._grid.complex(inner))
+        between = self._lattice.pair(self._cells ^ self._lattice.complex(inner))
         filled = _boundaries(between, _loop_closing_squares(between))
         columns = Chains(
             np.concatenate([filled.bounds[:-1], filled.bounds[-1] + self._loops.bounds]),
@@ -45,16 +45,16 @@ class Tunnels:
 
 def tunnel_positions(mask: BitMask) -> Indices:
     """(n, 3): a point at the rim of each tunnel's opening."""
-    grid = Grid(mask.shape)
-    return _closings(grid, grid.complex(mask), with_loops=False)[0]
+    lattice = Lattice(mask.shape)
+    return _closings(lattice, lattice.complex(mask), with_loops=False)[0]
 
 
-def _closings(grid: Grid, cells: Words, *, with_loops: bool) -> tuple[Indices, Chains]:
+def _closings(lattice: Lattice, cells: Words, *, with_loops: bool) -> tuple[Indices, Chains]:
     """Where each tunnel closes and, if asked for, a loop of edges around it."""
-    outside = grid.pair(grid.complex() ^ cells)
+    outside = lattice.pair(lattice.complex() ^ cells)
     squares = _loop_closing_squares(outside)
     closes_tunnel, loops = _reduced(outside, _boundaries(outside, squares), keep_rest=with_loops)
-    return grid.corners(squares[closes_tunnel]), loops
+    return lattice.corners(squares[closes_tunnel]), loops
 
 
 def _loop_closing_squares(pairing: Pairing) -> Indices:

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from ..kernels.bits import BitMask
 from .composite import Score
-from .prepared import PreparedLabel
+from .scorer import PreparedLabel
 
 TOLERANCE = 1e-9
 

@@ -1,27 +1,70 @@
 """Scoring arrays: once, or many candidates against one label."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..kernels.bits import BitMask
+from ..kernels.bits import BitMask, Box
+from ..kernels.components import label
+from ..kernels.topology import Topology, tiles
 from ..volumes.cases import checked_label
 from ..volumes.encoding import decide_encoding, decode
-from .composite import Score
-from .prepared import PreparedLabel, require_same_shape
-from .settings import MetricSettings
-from .unmatched import Feature, unmatched_features
+from .composite import MetricSettings, Score
+from .matching import Feature, Matching, unmatched_features
+from .surface_dice import SurfaceDice
+from .voi import variation_of_information
 
-__all__ = ["Feature", "Score", "Scorer", "score"]
+
+class PreparedLabel:
+    """A label with everything worked out that does not depend on the prediction."""
+
+    def __init__(self, surface: BitMask, ignored: BitMask, settings: MetricSettings) -> None:
+        self.settings = settings
+        self.scored = ~ignored
+        self.surface = surface & self.scored
+        self.surface_dice = SurfaceDice(self.surface, settings.surface_tolerance, settings.spacing)
+        self._components = label(self.surface, settings.voi_connectivity)
+        self._tiles = [(box, Topology(self.surface.crop(box))) for box in tiles(surface.shape)]
+
+    def visible(self, mask: BitMask) -> BitMask:
+        """The part of a prediction that is scored."""
+        require_same_shape(mask.shape, self.surface.shape)
+        return mask & self.scored
+
+    def matchings(self, visible: BitMask) -> Iterator[tuple[Box, Matching]]:
+        return ((box, Matching(Topology(visible.crop(box)), tile)) for box, tile in self._tiles)
+
+    def score(self, mask: BitMask) -> Score:
+        mask = self.visible(mask)
+        by_tile = [[matching.counts(k) for k in self.settings.dims] for _, matching in self.matchings(mask)]
+        counts = [[sum(column) for column in zip(*dimension, strict=True)] for dimension in zip(*by_tile, strict=True)]
+        split, merge = variation_of_information(label(mask, self.settings.voi_connectivity), self._components)
+        return Score.from_terms(self.surface_dice(mask), split, merge, counts, self.settings)
+
+
+def require_same_shape(prediction: tuple[int, ...], label: tuple[int, ...], what: str = "prediction") -> None:
+    if prediction != label:
+        raise InputError(f"the {what} has shape {prediction} but the label has {label}")
 
 
 class Scorer:
-    """Scores predictions against one label, which it prepares once.
+    """Score many predictions against one label, which is prepared once. Call it with each prediction.
 
-    The label holds 0 (background), 1 (surface) and 2 (ignore); `ignore_mask`, if given, says what to ignore instead.
-    A prediction is a mask, or probabilities that are cut at `fg_threshold`. The other keywords are `MetricSettings`.
+    Parameters
+    ----------
+    label : (Z, Y, X) array
+        0 for background, 1 for surface and 2 for ignore.
+    ignore_mask : (Z, Y, X) array, optional
+        What to ignore, in place of the label's 2.
+    fg_threshold : float
+        The level at which probabilities are cut. A mask is taken as it is.
+    encoding : str, optional
+        What a prediction's values mean, where that cannot be told from them.
+    **settings
+        The official scorer's keywords, such as `surface_tolerance`. The defaults are Kaggle's.
     """
 
     def __init__(
@@ -55,7 +98,11 @@ class Scorer:
 
     def unmatched(self, prediction: ArrayLike | BitMask) -> list[Feature]:
         """Where the components, tunnels and cavities are that TopoScore finds no partner for, on both sides."""
-        return unmatched_features(self.label, self._mask(prediction))
+        features: list[Feature] = []
+        for tile, matching in self.label.matchings(self.label.visible(self._mask(prediction))):
+            for dimension in self.settings.dims:
+                features += unmatched_features(matching, dimension, tile)
+        return features
 
     def _mask(self, prediction: ArrayLike | BitMask) -> BitMask:
         if isinstance(prediction, BitMask):
@@ -78,5 +125,20 @@ class Scorer:
 
 
 def score(prediction: ArrayLike | BitMask, label: ArrayLike, **settings: Any) -> Score:
-    """The competition's score, with Kaggle's settings unless keywords say otherwise (see `Scorer`)."""
+    """Compute the competition's score for one case.
+
+    Parameters
+    ----------
+    prediction : (Z, Y, X) array
+        A mask, or probabilities.
+    label : (Z, Y, X) array
+        0 for background, 1 for surface and 2 for ignore.
+    **settings
+        The keywords of `Scorer`.
+
+    Returns
+    -------
+    Score
+        The score and each of its terms.
+    """
     return Scorer(label, **settings)(prediction)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..kernels.components import Components
-from ..kernels.contingency import contingency
+from ..kernels.components import Components, contingency
 from ..kernels.words import Indices
 
 

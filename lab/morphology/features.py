@@ -10,8 +10,9 @@ import numpy as np
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
 from ..kernels.confidence import mean_probabilities
+from ..kernels.histograms import Tally
 from ..kernels.morphology import ball, dilate
-from ..kernels.tallies import Tally, exposed_faces
+from ..kernels.surface import exposed_faces
 from ..kernels.topology import Topology, tiles
 
 NOTICED, SURE = 0.15, 0.7

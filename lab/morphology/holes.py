@@ -1,4 +1,6 @@
-"""Holes that are enclosed in two dimensions: in a slice, or in a sheet's projection."""
+"""Filling holes: in each sheet alone, in slices, and in a sheet's projection."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,8 +9,8 @@ from ..kernels.bits import BitMask, Mask
 from ..kernels.components import label
 from ..kernels.morphology import dilate, disk, erode
 from ..kernels.rays import draw_rays
-from ..kernels.topology import Topology
-from .shaping import AXES
+from ..kernels.topology import Topology, euler_characteristic
+from .shaping import AXES, NEIGHBOURS
 
 _RIM = 3
 
@@ -78,3 +80,28 @@ def _interpolated(maps: NDArray[np.float64], known: Mask, gaps: NDArray[np.int64
         total += (values[:, row, left] * (right - column) + values[:, row, right] * (column - left)) / span**2
         weights += 1 / span
     return total / weights
+
+
+def grow_each_sheet(mask: BitMask, min_size: int, grow: Callable[[BitMask], BitMask]) -> BitMask:
+    """Let `grow` add to each 26-connected component of at least `min_size` voxels, short of touching another."""
+    components = label(mask, 26)
+    result = mask.copy()
+    for component in np.flatnonzero(components.sizes >= min_size).tolist():
+        sheet = components.cut_out(component)
+        added = grow(sheet) - sheet
+        if not added.any():
+            continue
+        sheet, added, corner = sheet.pad((1, 1, 1)), added.pad((1, 1, 1)), components.boxes[component, 0] - 1
+        near_others = dilate(result.window(corner, sheet.shape) - sheet, NEIGHBOURS)
+        if (added & near_others).any():
+            pieces = label(sheet | (added - near_others), 26)
+            added = pieces.select(pieces.overlap(sheet) > 0)  # or keeping clear could leave islands
+        result.paste(added, corner)
+    return result
+
+
+def faults(mask: BitMask, pieces: int | None = None) -> int:
+    """Tunnels and cavities together: a true sheet has neither. `pieces` saves counting the 6-connected components."""
+    topology = Topology(mask)
+    pieces = topology.components.count if pieces is None else pieces
+    return pieces + 2 * int(topology.is_cavity.sum()) - euler_characteristic(mask)

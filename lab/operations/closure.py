@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.filters import grey_closing
-from ..kernels.morphology import ball, box, disk
-from ..kernels.plugging import plugged
-from ..morphology.each_sheet import faults, grow_each_sheet
+from ..kernels.morphology import ball, box, disk, plugged
+from ..morphology.holes import faults, grow_each_sheet
 from ..morphology.shaping import AXES, closed, peeled
 from ..registry.operation import operation
 from ..registry.parameters import Range, SheetSize

@@ -7,9 +7,8 @@ import numpy as np
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
 from ..kernels.confidence import mean_probabilities, recut
-from ..kernels.voting import vote_along_z
-from ..morphology.each_sheet import grow_each_sheet
-from ..morphology.holes import patched, slice_holes
+from ..kernels.morphology import vote_along_z
+from ..morphology.holes import grow_each_sheet, patched, slice_holes
 from ..registry.operation import operation
 from ..registry.parameters import Range, SheetSize
 

@@ -8,8 +8,7 @@ from ..kernels.bits import BitMask, Mask, Probabilities
 from ..kernels.components import faces_touched
 from ..kernels.filters import gaussian, gaussian_radius
 from ..kernels.histograms import equalised
-from ..kernels.morphology import ball
-from ..kernels.voting import vote_in_cube
+from ..kernels.morphology import ball, vote_in_cube
 from ..morphology.shaping import closed, opened
 from ..registry.operation import operation
 from ..registry.parameters import Range

@@ -6,10 +6,9 @@ import numpy as np
 
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
-from ..kernels.derivatives import perona_malik, plate_response
-from ..kernels.filters import gaussian, gaussian_radius
+from ..kernels.filters import gaussian, gaussian_radius, perona_malik, plate_response
 from ..kernels.histograms import ranked_value
-from ..morphology.each_sheet import faults
+from ..morphology.holes import faults
 from ..registry.operation import operation
 from ..registry.parameters import Range, SheetSize
 from ..registry.selection import Selection

@@ -17,11 +17,11 @@ from ..errors import known_name, plain_name
 from ..io.documents import MAX_BYTES, Document, Schema, to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask
-from ..kernels.tallies import Tally
+from ..kernels.histograms import Tally
 from ..morphology.features import checksum, kind_of, mask_features, prediction_measures
+from ..strategy.cache import Recipe, StepCache
 from ..strategy.catalogue import find_strategy, named_strategies, named_strategy, names_a_file
 from ..strategy.chain import Strategy, StrategyEntry, read_strategy
-from ..strategy.workbench import Recipe, Workbench
 from ..volumes.encoding import as_probabilities
 from .chooser import Choice, Chooser
 
@@ -78,41 +78,41 @@ class Plan:
 
     def __call__(self, probabilities: ArrayLike) -> Mask:
         volume = as_probabilities(probabilities)
-        bench = Workbench(lambda _: volume)
-        return bench.run(self.choose(bench)).mask.unpack()
+        cache = StepCache(lambda _: volume)
+        return cache.run(self.choose(cache)).mask.unpack()
 
-    def choose(self, bench: Workbench) -> Strategy:
+    def choose(self, cache: StepCache) -> Strategy:
         """The entry for this very prediction, under any id, or else what `decide` says."""
         if len(self.strategies) == 1:
             return self.strategies[self.single_best]
-        found = checksum(bench.probabilities())
-        entry = self.cases.get(bench.case_id or "")
+        found = checksum(cache.probabilities())
+        entry = self.cases.get(cache.case_id or "")
         if entry and entry.checksum in (found, None):
             if entry.checksum is None:
                 _log.warning(
-                    "Case %r gets %r by its id alone: its entry has no checksum.", bench.case_id, entry.strategy
+                    "Case %r gets %r by its id alone: its entry has no checksum.", cache.case_id, entry.strategy
                 )
             return self.strategies[entry.strategy]
         same = next((other for other in self.cases.values() if other.checksum == found), None)
-        chosen = (same or self.decide(bench)).strategy
+        chosen = (same or self.decide(cache)).strategy
         if entry and entry.strategy != chosen:
             message = "Case %r gets %r, not %r: the plan's entry was made for another prediction with this id."
-            _log.warning(message, bench.case_id, chosen, entry.strategy)
+            _log.warning(message, cache.case_id, chosen, entry.strategy)
         return self.strategies[chosen]
 
-    def decide(self, bench: Workbench) -> Choice:
+    def decide(self, cache: StepCache) -> Choice:
         """Choose from the prediction alone, whatever the entries say. This runs each of the chooser's strategies."""
-        tally = Tally.of(bench.probabilities())
+        tally = Tally.of(cache.probabilities())
         kind = kind_of(tally)
         if kind in _NOTHING_TO_CHOOSE:
             return Choice(self.single_best, _NOTHING_TO_CHOOSE[kind])
         choice = Choice(self.single_best, "The single best strategy; choosing by case is not known to do better.")
         if self.chooser:
-            prediction = prediction_measures(tally, BitMask.above(bench.probabilities(), 0.5))
+            prediction = prediction_measures(tally, BitMask.above(cache.probabilities(), 0.5))
             outputs = {}
             for name in self.chooser.offsets:
                 strategy = self.strategies[name]
-                outputs[name] = mask_features(bench.run(strategy).mask, bench.probabilities(strategy.fusion))
+                outputs[name] = mask_features(cache.run(strategy).mask, cache.probabilities(strategy.fusion))
             choice = self.chooser.choose(prediction, outputs)
         if kind == "binary":
             return Choice(choice.strategy, f"Already a mask, so no threshold changes it. {choice.reason}")

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import InputError, known_name
 from ..kernels.bits import BitMask, Mask, Probabilities
+from .modules import files_digest, package_digest, user_digest
 from .parameters import Parameter, Value
 from .selection import Selection
 
@@ -42,11 +43,12 @@ class Operation:
     reach: Reach
     check: Check
     safeguard: bool
+    origin: str
+    """For a user's operation, the digest of its files as they were when it was defined."""
 
     @property
     def family(self) -> str:
-        package, _, module = self.function.__module__.rpartition(".")
-        return module if package == _BUILT_IN else "user"
+        return _family(self.function)
 
     @property
     def summary(self) -> str:
@@ -59,6 +61,10 @@ class Operation:
     @property
     def gives(self) -> Kind:
         return _KINDS[self.output]
+
+    def digest(self) -> str:
+        """Changes whenever the code does, so that resumed work never mixes two versions."""
+        return user_digest(self.function, self.origin) if self.family == "user" else package_digest()
 
     def parameter(self, name: str) -> Parameter:
         return self.parameters[known_name(f"{self.name} parameter", name, self.parameters)]
@@ -105,6 +111,11 @@ def read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return view
 
 
+def _family(function: Callable[..., Any]) -> str:
+    package, _, module = function.__module__.rpartition(".")
+    return module if package == _BUILT_IN else "user"
+
+
 def _call_with_named(function: Callable[..., Any], values: Mapping[str, Value]) -> Any:
     return function(**{name: values[name] for name in inspect.signature(function).parameters})
 
@@ -120,10 +131,15 @@ def operation(
 
     Its first arguments are volumes, annotated `Probabilities` or `Mask`, as is its result; the others are parameters.
 
-    `reach` is how many voxels away the input can affect a voxel of the result, for running block by block: a number,
-    a function of the parameters that it names, or "window" for what needs a whole cube at once.
-    `check` is a function of the parameters that it names, and returns any fault in their combination.
-    A `safeguard` is there for rare faults, so a sweep keeps it in its winner even if it added nothing on its few cases.
+    Parameters
+    ----------
+    reach : int, callable or "window", optional
+        How many voxels away the input can affect a voxel of the result, for running block by block: a number, a
+        function of the parameters that it names, or "window" for what needs a whole cube at once.
+    check : callable, optional
+        A function of the parameters that it names, which returns what is wrong with their combination, or None.
+    safeguard : bool
+        Whether it is there for rare faults, so that a sweep keeps it even if it added nothing on its few cases.
     """
 
     def register(function: F) -> F:
@@ -159,8 +175,9 @@ def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard
     if not inputs or hints.get("return") not in _KINDS:
         raise InputError("annotate its first argument and its result as sheetlab.Probabilities or sheetlab.Mask")
     parameters = {argument.name: Parameter.declared(argument, hints.get(argument.name)) for argument in arguments}
+    origin = files_digest(function) if _family(function) == "user" else ""
     declared = Operation(
-        function.__name__, function, tuple(inputs), hints["return"], parameters, reach, check, safeguard
+        function.__name__, function, tuple(inputs), hints["return"], parameters, reach, check, safeguard, origin
     )
     if (declared.takes, declared.gives) == ("mask", "probabilities"):
         raise InputError("an operation that takes a mask must return a mask")

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..analysis.description import HISTOGRAM_BINS, THRESHOLDS, Analysis, Calibration, Region
 from ..metrics.composite import Score
-from ..metrics.reading import FEATURES
+from ..metrics.diagnosis import FEATURES
 from ..morphology.features import NOTICED, SURE
 from ..search.run import Run
 from ..search.trials import Trial

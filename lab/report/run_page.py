@@ -14,8 +14,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.importance import PedAnovaImportanceEvaluator
 
-from ..metrics.reading import FEATURES
-from ..metrics.settings import MetricSettings
+from ..metrics.composite import MetricSettings
+from ..metrics.diagnosis import FEATURES
 from ..registry.parameters import Value
 from ..search.run import Reranking, Run
 from ..search.space import nearest

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..kernels.bits import BitMask, Mask
 from ..kernels.topology import tiles
-from ..metrics.composite import Score
-from ..metrics.scorer import Feature
-from ..metrics.settings import MetricSettings
+from ..metrics.composite import MetricSettings, Score
+from ..metrics.matching import Feature
 from ..search.run import Run
 from ..search.trials import Candidate
 from ..strategy.chain import Strategy
@@ -56,8 +55,8 @@ class Slice:
 
 def slice_case(case: Case, strategy: Strategy, settings: MetricSettings) -> Slice:
     evaluator = Evaluator(case, settings)
-    probabilities, scorer = evaluator.bench.probabilities(strategy.fusion), evaluator.scorer
-    masks = BitMask.above(probabilities, 0.5), evaluator.bench.run(strategy).mask
+    probabilities, scorer = evaluator.cache.probabilities(strategy.fusion), evaluator.scorer
+    masks = BitMask.above(probabilities, 0.5), evaluator.cache.run(strategy).mask
     faults = [scorer.unmatched(mask) for mask in masks]
     positions, weights = _weigh(*faults)
     axis = _axis_across_sheets(scorer.label.surface)

@@ -7,7 +7,7 @@ import numpy as np
 from ..kernels.bits import BitMask, Box, Probabilities
 from ..kernels.components import label
 from ..registry.selection import Selection
-from ..strategy.chain import State
+from ..strategy.chain import State, run_chain
 from .components import SelectedFiles, cropped, label_block, selection_state
 from .grid import Index, box_between, common, corner_of, grown, hull, relative, shape_of, whole
 from .layers import EMPTY, MIXED, Cell, MaskFiles, state_of, uniform
@@ -81,16 +81,13 @@ class Work:
         if not self.part.reads_probabilities:
             return np.broadcast_to(np.float32(0), shape_of(extent))  # only its shape is looked at
         wider = extent if absent else grown(extent, self.part.filter_halo, self.source.shape)
-        state = State(self.source.read(wider, absent=absent))
-        for step in self.part.filters:
-            state = step.run(state)
+        state = run_chain(self.part.filters, State(self.source.read(wider, absent=absent)))
         return np.ascontiguousarray(state.probabilities[relative(extent, wider)])
 
     def _steps(self, probabilities: Probabilities, mask: BitMask | None) -> BitMask | Selection:
         state, steps = State(probabilities, mask), self.part.steps
         selects = self.part.kind == "selection"
-        for step in steps[: len(steps) - selects]:
-            state = step.run(state)
+        state = run_chain(steps[: len(steps) - selects], state)
         result = (
             steps[-1].operation.call(state.probabilities, state.mask, steps[-1].parameters) if selects else state.mask
         )

@@ -6,8 +6,7 @@ from itertools import islice
 from typing import TypeVar
 
 from ..errors import InputError, SheetlabError
-from ..workers.jobs import Failure, Job, Pool
-from ..workers.progress import progress_bar
+from ..workers.pool import Failure, Job, Pool, progress_bar
 
 K = TypeVar("K")
 R = TypeVar("R")

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..kernels.bits import Shape
-from ..registry.fingerprint import code_digest
 from ..strategy.chain import Strategy
 from ..volumes.cases import check_fusion
 from ..volumes.encoding import known_encoding
@@ -17,7 +16,7 @@ from ..volumes.fusion import Fusion
 from ..volumes.read import open_store, reading
 from ..volumes.stored import MAX_VOXELS, shape_text
 from ..volumes.stores import FORMAT, Store
-from ..workers.pool import open_pool, patience_for
+from ..workers.pool import open_pool, timeout_for
 from . import windows
 from .chunks import list_chunks
 from .crew import Crew
@@ -69,7 +68,7 @@ def apply_in_blocks(
         "strategy": [
             str(strategy),
             str(strategy.fusion),
-            [[s.origin, code_digest(s.operation)] for s in strategy.steps],
+            [step.operation.digest() for step in strategy.steps],
         ],
         "region": bounds,
         "level": level,
@@ -79,7 +78,7 @@ def apply_in_blocks(
     }
     with journal.held(job), closing(open_pool(workers, scheduler, voxels, keep_cases=True)) as pool:
         _announce(passes, shape, block, resuming=journal.output.is_dir())
-        crew = Crew(pool, patience_for(voxels))
+        crew = Crew(pool, timeout_for(voxels))
         encodings = journal.remembered(
             "encodings",
             lambda: {name: find_encoding(path, level, chunks[name], encoding, crew) for name, path in paths.items()},

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 from ..errors import InputError, known_name, plain_name
 from ..io.documents import Document, Place, Schema
 from ..io.files import PathLike
-from ..metrics.settings import MetricSettings
+from ..metrics.composite import MetricSettings
 from ..registry.operation import Operation
 from ..strategy.catalogue import FAMILIES, family_members, names_a_file
 from ..strategy.chain import Strategy, load_modules

@@ -12,7 +12,6 @@ from optuna.distributions import distribution_to_json
 from ..errors import InputError
 from ..io.files import refuse_overwriting, replacing
 from ..io.locks import lock_folder
-from ..registry.fingerprint import code_digest
 from .config import Setup
 from .space import Branch, Chain
 from .storage import FILE_NAME, Store
@@ -36,7 +35,7 @@ def identity_of(setup: Setup) -> dict[str, dict[str, str]]:
             for chain in setup.chains
             for knob in chain.knobs
         },
-        "the operation": {name: code_digest(operation) for name, operation in setup.operations.items()},
+        "the operation": {name: operation.digest() for name, operation in setup.operations.items()},
         "the module": {
             f"{Path(name).name} (number {index + 1})": _digest(
                 Path(name).read_bytes().hex() if name.endswith(".py") else name

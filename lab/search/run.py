@@ -13,12 +13,11 @@ from ..errors import InputError, unknown_name
 from ..io.documents import Document
 from ..io.files import PathLike
 from ..metrics.bootstrap import ENOUGH_CASES, Gain
-from ..metrics.composite import Score, mean_score
-from ..metrics.settings import MetricSettings
-from ..strategy.chain import Strategy, read_strategy
+from ..metrics.composite import MetricSettings, Score, mean_score
+from ..strategy.chain import Strategy, read_strategy, step_text
 from .pruning import is_beaten
 from .storage import FILE_NAME, PREDICTION, Store
-from .trials import Candidate, Result, RunCase, StepEffect, Trial, Winner, objective_of, rank_key, state_of, step_text
+from .trials import Candidate, Result, RunCase, StepEffect, Trial, Winner, objective_of, rank_key, state_of
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution

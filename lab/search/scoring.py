@@ -16,14 +16,12 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from ..io.documents import Document
 from ..kernels.jit import clock
-from ..metrics.composite import Score
-from ..metrics.settings import MetricSettings
+from ..metrics.composite import MetricSettings, Score
 from ..morphology.features import mask_features, prediction_features
 from ..strategy.chain import Strategy, read_strategy
 from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
-from ..workers.jobs import CasesFailed, Failure, Job, Pool
-from ..workers.pool import patience_for
+from ..workers.pool import CasesFailed, Failure, Job, Pool, timeout_for
 from .config import Setup
 from .storage import FILE_NAME, PREDICTION, Store
 from .trials import Result, objective_of
@@ -42,11 +40,11 @@ class Assessor:
     def assess(self, strategy: Strategy, max_seconds: float | None, describe: bool) -> tuple[Result, Features | None]:
         """A strategy that raises fails its trial. Trouble with the case or the machine fails the case."""
         evaluator, scores = _loaded(self.case, self.settings)
-        probabilities = evaluator.bench.probabilities(strategy.fusion)
+        probabilities = evaluator.cache.probabilities(strategy.fusion)
         started = clock()
         try:
             with _cut_off(None if max_seconds is None else 1.5 * max_seconds + 0.5):
-                outcome = evaluator.bench.run(strategy)
+                outcome = evaluator.cache.run(strategy)
         except _OutOfTime:
             return Result(None, None, clock() - started), None
         except (MemoryError, OSError):
@@ -62,7 +60,7 @@ class Assessor:
         return result, mask_features(outcome.mask, probabilities) if describe else None
 
     def describe_prediction(self) -> tuple[None, Features]:
-        return None, prediction_features(_loaded(self.case, self.settings)[0].bench.probabilities())
+        return None, prediction_features(_loaded(self.case, self.settings)[0].cache.probabilities())
 
 
 @lru_cache(maxsize=1)
@@ -175,7 +173,7 @@ class Ledger:
                 partial(assessor.assess, strategies[key], limit, describe) if key else assessor.describe_prediction
                 for key in keys
             ]
-            jobs.append(Job(case, calls, 2 * limit + _LOADING_SECONDS if limit else patience_for(self._voxels[case])))
+            jobs.append(Job(case, calls, 2 * limit + _LOADING_SECONDS if limit else timeout_for(self._voxels[case])))
         failures = {}
         for position, index, reply in self._pool.run(jobs):
             case, key = batches[position][0], batches[position][1][index]

@@ -14,9 +14,8 @@ import optuna
 from rich.progress import Progress, TextColumn
 
 from ..errors import SheetlabError
-from ..strategy.chain import Strategy
-from ..workers.pool import open_pool
-from ..workers.progress import progress_bar
+from ..strategy.chain import Strategy, chain_text
+from ..workers.pool import open_pool, progress_bar
 from .config import MAX_TRIALS, Setup
 from .exports import Dashboard, write_best, write_scores
 from .pruning import Runner, case_order, race, stages
@@ -26,7 +25,7 @@ from .samplers import ROUND_SIZE, Grid, Lottery
 from .scoring import Ledger, forget_case
 from .space import Point
 from .storage import Store, TrialRow, best_by_chain
-from .trials import Result, chain_text
+from .trials import Result
 from .winner import Conclusion
 
 

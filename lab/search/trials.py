@@ -6,9 +6,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
-from ..metrics.composite import Score
-from ..metrics.settings import MetricSettings
+from ..metrics.composite import MetricSettings, Score
 from ..registry.parameters import Value
+from ..strategy.chain import chain_text, step_text
 from ..volumes.cases import Case
 from ..volumes.read import Location
 
@@ -102,19 +102,9 @@ class Candidate:
         return chain_text(self.data)
 
 
-def chain_text(data: Mapping[str, Any]) -> str:
-    fusion = [{data["fusion"]["how"]: data["fusion"]["weights"]}] if "fusion" in data else []
-    return " > ".join(map(step_text, [*fusion, *data["steps"]]))
-
-
 def rank_key(objective: float, baseline: bool, data: Mapping[str, Any]) -> tuple[float, bool, int]:
     """The best sorts first. A tie goes to a baseline, then to fewer steps."""
     return -objective, not baseline, len(data["steps"])
-
-
-def step_text(step: str | Mapping[str, Mapping[str, Value]]) -> str:
-    ((name, values),) = [(step, {})] if isinstance(step, str) else step.items()
-    return f"{name}({', '.join(f'{key}={value}' for key, value in values.items())})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ from ..errors import InputError
 from ..io.documents import Document, Schema, write_yaml
 from ..io.files import PathLike
 from ..kernels.bits import BitMask, Mask, Probabilities
+from ..registry.modules import import_user_module
 from ..registry.operation import Kind, Operation, find_operation
 from ..registry.parameters import Value
-from ..registry.plugins import import_user_module
 from ..registry.selection import Selection
 from ..volumes.encoding import as_probabilities
 from ..volumes.fusion import Fusion
@@ -39,10 +39,10 @@ class Step:
     values: tuple[tuple[str, Value], ...]
     operation: Operation = field(compare=False, repr=False)
     origin: str = field(init=False, repr=False)
-    """The operation's module, which tells two versions of a user's file apart."""
+    """What tells two versions of a user's operation apart."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "origin", self.operation.function.__module__)
+        object.__setattr__(self, "origin", self.operation.origin)
 
     @classmethod
     def of(cls, name: str, /, **values: object) -> "Step":
@@ -53,17 +53,40 @@ class Step:
     def parameters(self) -> dict[str, Value]:
         return dict(self.values)
 
-    def run(self, state: State) -> State:
-        result = self.operation.call(state.probabilities, state.mask, self.parameters)
-        if isinstance(result, Selection):
-            result = result.resolve()
-        return State(state.probabilities, result) if isinstance(result, BitMask) else State(result)
+    def call(self, state: State) -> Probabilities | BitMask | Selection:
+        return self.operation.call(state.probabilities, state.mask, self.parameters)
 
     def to_data(self) -> str | dict[str, dict[str, Value]]:
         return {self.name: self.parameters} if self.values else self.name
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(f'{name}={value}' for name, value in self.values)})"
+        return step_text(self.to_data())
+
+
+def run_chain(steps: Iterable[Step], state: State) -> State:
+    """The state after each step has run in turn. Every command runs its steps through this."""
+    for step in steps:
+        result = step.call(state)
+        if isinstance(result, Selection):
+            result = result.resolve()
+        state = State(state.probabilities, result) if isinstance(result, BitMask) else State(result)
+    return state
+
+
+def step_text(step: str | Mapping[str, Mapping[str, object]]) -> str:
+    """A step's data in a line, such as `threshold(level=0.5)`."""
+    if isinstance(step, str):
+        return f"{step}()"
+    ((name, values),) = step.items()
+    return f"{name}({', '.join(f'{key}={value}' for key, value in values.items())})"
+
+
+def chain_text(data: Mapping[str, Any]) -> str:
+    """A strategy's data in a line, fusion first. It takes data, so that a stored run prints without its modules."""
+    steps = list(data["steps"])
+    if "fusion" in data:
+        steps.insert(0, {data["fusion"]["how"]: data["fusion"]["weights"]})
+    return " > ".join(map(step_text, steps))
 
 
 def next_kind(kind: Kind, operation: Operation) -> Kind:
@@ -101,18 +124,16 @@ class Strategy:
 
     def __call__(self, probabilities: ArrayLike) -> Mask:
         """Run the chain on one volume: NumPy in, bool NumPy out."""
-        state = State(as_probabilities(probabilities))
-        for step in self.steps:
-            state = step.run(state)
+        state = run_chain(self.steps, State(as_probabilities(probabilities)))
         assert state.mask is not None
         return state.mask.unpack()
 
-    def choose(self, bench: object) -> "Strategy":
+    def choose(self, cache: object) -> "Strategy":
         """A strategy is the recipe that chooses itself for every case."""
         return self
 
     def __str__(self) -> str:
-        return " > ".join(map(str, self.steps))
+        return chain_text(self.to_data())
 
     def to_data(self, folder: Path | None = None) -> dict[str, Any]:
         """Plain data with every default filled in. Modules inside `folder` are named relative to it."""

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..kernels.bits import BitMask
-from ..metrics.composite import Score
+from ..metrics.composite import MetricSettings, Score
 from ..metrics.scorer import Scorer
-from ..metrics.settings import MetricSettings
 from ..volumes.cases import Case
+from .cache import StepCache
 from .chain import Strategy
-from .workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Evaluator:
 
     def __init__(self, case: Case, settings: MetricSettings) -> None:
         self.case, self.settings = case, settings
-        self.bench = Workbench(case.load_probabilities, case.id)
+        self.cache = StepCache(case.load_probabilities, case.id)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -35,14 +34,14 @@ class Evaluator:
         return Scorer(label, ignore_mask=ignored, **self.settings.model_dump())
 
     def evaluate(self, strategy: Strategy) -> Evaluation:
-        outcome = self.bench.run(strategy)
+        outcome = self.cache.run(strategy)
         return Evaluation(self.scorer(outcome.mask), outcome.seconds)
 
     def evaluate_steps(self, strategy: Strategy) -> list[Evaluation]:
         """Before the first step and after each, with that step's own time. Until there is a mask, p > 0.5 stands in."""
         evaluations = []
         for length in range(len(strategy.steps) + 1):
-            outcome = self.bench.run_steps(strategy.steps[:length], strategy.fusion)
+            outcome = self.cache.run_steps(strategy.steps[:length], strategy.fusion)
             mask = outcome.state.mask or BitMask.above(outcome.state.probabilities, 0.5)
             evaluations.append(Evaluation(self.scorer(mask), outcome.step_seconds[-1] if length else 0.0))
         return evaluations

@@ -1,24 +1,94 @@
-"""Running one function on many cases."""
+"""Running one function on many cases, and what every kind of pool takes and gives back."""
 
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
-from ..errors import InputError
-from .jobs import CasesFailed as CasesFailed
-from .jobs import Failure, Job, Pool
-from .local import InProcessPool, ProcessPool
-from .progress import progress_bar
-from .remote import ClusterPool
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
+
+from ..errors import InputError, SheetlabError
 from .resources import default_workers, workers_to_keep
 
 K = TypeVar("K")
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PATIENCE_SECONDS = 1800.0
+_TIMEOUT_SECONDS = 1800.0
 _USUAL_VOXELS = 320**3
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Job:
+    """Calls to make in order, in a process that serves this case alone."""
+
+    case: Any
+    calls: Sequence[Callable[[], Any]]
+    timeout: float | None = None
+    """The seconds after which one call counts as hung, however busy it is."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for the result of a call, and ends its job."""
+
+    kind: Literal["input", "error", "died", "hung"]
+    message: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, SheetlabError):
+            return cls("input" if isinstance(error, InputError) else "error", str(error))
+        if isinstance(error, MemoryError):
+            return cls("died", "its worker ran out of memory; try fewer workers")
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            return cls("error", f"{error.filename}: {error.strerror}")
+        return cls("error", "".join(traceback.format_exception(error)).rstrip())
+
+
+Reply = tuple[int, int, Any]
+"""A job's position, a call's position in that job, and the call's result or `Failure`."""
+
+
+class Pool(Protocol):
+    """Replies come as they are ready. A call whose worker died or hung is made once more before it fails."""
+
+    @property
+    def size(self) -> int:
+        """How many jobs run at once."""
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]: ...
+
+    def close(self) -> None: ...
+
+
+class CasesFailed(SheetlabError):
+    """Some cases failed. `failures` says why, by id, and `results` holds those of the other cases."""
+
+    results: dict[Any, Any]
+    failures: dict[Any, str]
+
+    @staticmethod
+    def of(failures: Mapping[Any, Failure], results: Mapping[Any, Any]) -> "CasesFailed":
+        lines = []
+        for case, failure in failures.items():
+            names_its_case = failure.kind == "input" and str(case) in failure.message
+            lines.append(failure.message if names_its_case else f"case {case}: {failure.message}")
+        if len(lines) > _MOST_LISTED:
+            lines[_MOST_LISTED:] = [f"These failed too: {', '.join(map(str, list(failures)[_MOST_LISTED:]))}"]
+        bad_input = all(failure.kind == "input" for failure in failures.values())
+        error = (_CasesRefused if bad_input else CasesFailed)("\n".join(lines))
+        error.results = dict(results)
+        error.failures = {case: failure.message for case, failure in failures.items()}
+        return error
+
+
+class _CasesRefused(CasesFailed, InputError):
+    """Bad input is an `InputError` whichever process found it."""
 
 
 def map_cases(
@@ -37,14 +107,10 @@ def map_cases(
     """
     if not tasks:
         return {}
-    jobs = [
-        Job(case, [partial(function, task)], patience_for(voxels) if voxels else None) for case, task in tasks.items()
-    ]
+    timeout = timeout_for(voxels) if voxels else None
+    jobs = [Job(case, [partial(function, task)], timeout) for case, task in tasks.items()]
     outcomes = {}
-    with (
-        closing(open_pool(workers, scheduler, voxels)) as pool,
-        progress_bar() as bar,
-    ):
+    with closing(open_pool(workers, scheduler, voxels)) as pool, progress_bar() as bar:
         line = bar.add_task(description, total=len(jobs))
         for position, _, outcome in pool.run(jobs):
             outcomes[jobs[position].case] = outcome
@@ -57,6 +123,9 @@ def map_cases(
 
 def open_pool(workers: int | None, scheduler: str | None, voxels: int, *, keep_cases: bool = False) -> Pool:
     """The pool that the user's options ask for. With `keep_cases`, workers wait for more jobs while memory allows."""
+    from .cluster import ClusterPool  # both modules import this one
+    from .local import InProcessPool, ProcessPool
+
     if workers is not None and workers < 0:
         raise InputError(f"workers must be 0 or more, not {workers}")
     if scheduler is not None:
@@ -66,6 +135,22 @@ def open_pool(workers: int | None, scheduler: str | None, voxels: int, *, keep_c
     return ProcessPool(workers or default_workers(voxels), max(1, workers_to_keep(voxels)) if keep_cases else 0)
 
 
-def patience_for(voxels: int) -> float:
+def timeout_for(voxels: int) -> float:
     """Seconds that no sound call on a case of this size comes near."""
-    return _PATIENCE_SECONDS * max(1.0, voxels / _USUAL_VOXELS)
+    return _TIMEOUT_SECONDS * max(1.0, voxels / _USUAL_VOXELS)
+
+
+def progress_bar(*last_columns: ProgressColumn) -> Progress:
+    """A bar on stderr that clears itself, and stays out of log files. By default it ends in the time left."""
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        *(last_columns or [TimeRemainingColumn()]),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    )

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy import ndimage, stats
 
 from sheetlab.kernels.bits import BitMask
-from sheetlab.kernels.tallies import Tally, exposed_faces
+from sheetlab.kernels.histograms import Tally
+from sheetlab.kernels.surface import exposed_faces
 from sheetlab.morphology.features import checksum, kind_of, mask_features, prediction_features, thickness
 
 shapes = st.tuples(st.integers(1, 20), st.integers(1, 20), st.sampled_from([1, 5, 63, 64, 65, 130]))

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import sheetlab
-from sheetlab.metrics.composite import Score
-from sheetlab.metrics.reading import limiting_factor
-from sheetlab.metrics.settings import MetricSettings
+from sheetlab.metrics.composite import MetricSettings, Score
+from sheetlab.metrics.diagnosis import limiting_factor
 from sheetlab.simulate import simulate_case
 from sheetlab.topometrics import compute_leaderboard_score
 

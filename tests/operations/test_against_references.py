@@ -13,7 +13,7 @@ from skimage import feature, morphology
 from shapes import masks, random_mask, seeds, shapes
 from sheetlab.kernels.bits import BitMask
 from sheetlab.kernels.confidence import DIRECTIONS, valleys
-from sheetlab.kernels.derivatives import plate_response
+from sheetlab.kernels.filters import plate_response
 from sheetlab.kernels.histograms import ranked_value
 from sheetlab.kernels.rays import distances_to, draw_rays, local_planes, sums_along
 

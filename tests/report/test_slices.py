@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sheetlab import Step, Strategy
-from sheetlab.metrics.settings import MetricSettings
+from sheetlab.metrics.composite import MetricSettings
 from sheetlab.report.slices import COLOURS, slice_case
 from sheetlab.volumes.cases import find_cases
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from sheetlab import InputError, Score
 from sheetlab.metrics.bootstrap import Gain, bootstrap_interval
-from sheetlab.metrics.settings import MetricSettings
+from sheetlab.metrics.composite import MetricSettings
 from sheetlab.search.pruning import Runner, race, stages
 from sheetlab.search.split import hold_out, read_groups
 from sheetlab.search.trials import Result, guarded_score

@@ -81,7 +81,7 @@ def test_patches_stitch_back_exactly_under_one_encoding():
 
 
 def test_uncovered_voxels_are_counted_and_ignored(cli):
-    from sheetlab.metrics.settings import MetricSettings
+    from sheetlab.metrics.composite import MetricSettings
     from sheetlab.strategy.evaluate import Evaluator
 
     cut_patches(BYTES, skip=(0, 0, 0))

@@ -9,10 +9,9 @@ import pytest
 from processes import wait_until, wait_until_gone
 
 from sheetlab import InputError
-from sheetlab.workers import launch, resources, worker
-from sheetlab.workers.jobs import Job
+from sheetlab.workers import local, resources
 from sheetlab.workers.local import ProcessPool
-from sheetlab.workers.pool import CasesFailed, map_cases
+from sheetlab.workers.pool import CasesFailed, Job, map_cases
 
 UNGUARDED = """
 import os
@@ -27,9 +26,9 @@ print([value for value, _ in results.values()], os.getpid() in [pid for _, pid i
 """
 
 
-@pytest.mark.parametrize("can_fork", [launch.CAN_FORK, False])
+@pytest.mark.parametrize("can_fork", [local.CAN_FORK, False])
 def test_each_case_gets_a_fresh_process_and_results_keep_their_order(monkeypatch, can_fork):
-    monkeypatch.setattr(launch, "CAN_FORK", can_fork)
+    monkeypatch.setattr(local, "CAN_FORK", can_fork)
     before = set(psutil.Process().children(recursive=True))
     results = map_cases(lambda delay: time.sleep(delay) or os.getpid(), {"b": 0.2, "a": 0, "c": 0}, workers=2)
     assert list(results) == ["b", "a", "c"]
@@ -52,7 +51,7 @@ def test_the_main_module_needs_no_guard_and_workers_keep_off_stdout(tmp_path, ho
 
 
 def test_a_failure_costs_only_its_case_and_only_a_lost_worker_is_retried(tmp_path, monkeypatch):
-    monkeypatch.setattr(worker, "STALL_SECONDS", 0.6)
+    monkeypatch.setattr(local, "STALL_SECONDS", 0.6)
 
     def work(task):
         with (tmp_path / task).open("a") as tally:
@@ -87,13 +86,13 @@ def test_bad_input_stays_an_input_error(workers):
         map_cases(refuse, {"007": "007"}, workers=workers)
 
 
-def test_a_busy_hang_ends_at_its_patience_and_earlier_calls_are_kept():
+def test_a_busy_hang_ends_at_its_timeout_and_earlier_calls_are_kept():
     def spin():
         while True:
             pass
 
     pool = ProcessPool(1)
-    replies = [reply for _, _, reply in pool.run([Job("a", [lambda: "first", spin, lambda: "never"], patience=1.5)])]
+    replies = [reply for _, _, reply in pool.run([Job("a", [lambda: "first", spin, lambda: "never"], timeout=1.5)])]
     pool.close()
     assert [replies[0], replies[1].kind, len(replies)] == ["first", "hung", 2]
 
@@ -108,14 +107,14 @@ def test_workers_wait_with_their_case_as_far_as_there_is_room():
 
 
 @pytest.mark.parametrize(
-    ("can_fork", "sent"), [(launch.CAN_FORK, signal.SIGKILL), (launch.CAN_FORK, signal.SIGINT), (False, signal.SIGKILL)]
+    ("can_fork", "sent"), [(local.CAN_FORK, signal.SIGKILL), (local.CAN_FORK, signal.SIGINT), (False, signal.SIGKILL)]
 )
 def test_no_process_outlives_its_parent(tmp_path, can_fork, sent):
     script = f"""
 import pathlib, signal, time
-from sheetlab.workers import launch, pool
+from sheetlab.workers import local, pool
 signal.signal(signal.SIGINT, signal.default_int_handler)
-launch.CAN_FORK = {can_fork}
+local.CAN_FORK = {can_fork}
 pool.map_cases(lambda name: pathlib.Path(name).touch() or time.sleep(600), dict(a="a", b="b", c="c"), workers=2)
 """
     parent = psutil.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.DEVNULL)

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from ...errors import InputError, known_name
 from ...kernels.bits import BitMask
-from ...kernels.components import Components, label
-from ...kernels.contingency import contingency
+from ...kernels.components import Components, contingency, label
 from ...volumes.stored import naming, shape_text
 from ..resampling import Floats
 from .extraction import Blobs, as_volume

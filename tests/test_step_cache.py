@@ -4,7 +4,7 @@ import pytest
 import sheetlab
 from sheetlab import Step, Strategy
 from sheetlab.registry import operation as registry
-from sheetlab.strategy.workbench import Workbench
+from sheetlab.strategy.cache import StepCache
 
 RAMP = np.linspace(0, 1, 512, dtype=np.float32).reshape(8, 8, 8)
 MODULE = """
@@ -18,20 +18,20 @@ def edited_cut(probabilities: sheetlab.Probabilities) -> sheetlab.Mask:
 
 def test_chains_share_their_common_start():
     loads = []
-    bench = Workbench(lambda fusion: loads.append(fusion) or RAMP)
+    cache = StepCache(lambda fusion: loads.append(fusion) or RAMP)
     cut = Step.of("threshold", level=0.4)
-    first = bench.run(Strategy("first", (cut, Step.of("fill_cavities"))))
-    second = bench.run(Strategy("second", (cut, Step.of("median_vote"))))
+    first = cache.run(Strategy("first", (cut, Step.of("fill_cavities"))))
+    second = cache.run(Strategy("second", (cut, Step.of("median_vote"))))
     assert len(loads) == 1
     assert first.step_seconds[0] == second.step_seconds[0]
 
 
 def test_what_is_kept_stays_within_a_few_volumes():
-    bench = Workbench(lambda _: RAMP)
+    cache = StepCache(lambda _: RAMP)
     for sigma in np.linspace(0.5, 2, 20):
         strategy = Strategy("blur", (Step.of("probability_diffusion", sigma=sigma), Step.of("threshold")))
-        assert np.array_equal(bench.run(strategy).mask.unpack(), strategy(RAMP))
-        assert bench._bytes_kept() <= 4 * RAMP.nbytes
+        assert np.array_equal(cache.run(strategy).mask.unpack(), strategy(RAMP))
+        assert cache._bytes_kept() <= 4 * RAMP.nbytes
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def own_registry(monkeypatch):
 
 def test_an_edited_module_is_loaded_again_and_shares_nothing_with_its_old_self(tmp_path, own_registry):
     (tmp_path / "mine.yaml").write_text("modules: [edited.py]\nsteps: [edited_cut]")
-    bench = Workbench(lambda _: RAMP)
+    cache = StepCache(lambda _: RAMP)
     for level in (0.25, 0.75, 0.25):
         (tmp_path / "edited.py").write_text(MODULE.format(level))
-        mask = bench.run(sheetlab.load_strategy(tmp_path / "mine.yaml")).mask
+        mask = cache.run(sheetlab.load_strategy(tmp_path / "mine.yaml")).mask
         assert np.array_equal(mask.unpack(), level < RAMP)

@@ -11,7 +11,7 @@ from ..io.files import PathLike
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..kernels.jit import clock
 from ..volumes.fusion import Fusion
-from .chain import State, Step, Strategy
+from .chain import State, Step, Strategy, run_chain
 
 _Prefix = tuple[Fusion | None, tuple[Step, ...]]
 
@@ -25,7 +25,7 @@ class Recipe(Protocol):
     @property
     def name(self) -> str: ...
 
-    def choose(self, bench: "Workbench") -> Strategy: ...
+    def choose(self, cache: "StepCache") -> Strategy: ...
 
     def __call__(self, probabilities: ArrayLike) -> Mask: ...
 
@@ -50,7 +50,7 @@ class Outcome:
         return sum(self.step_seconds)
 
 
-class Workbench:
+class StepCache:
     """One case's probabilities, and the results most recently made from them."""
 
     def __init__(self, load: Callable[[Fusion | None], Probabilities], case_id: str | None = None) -> None:
@@ -71,7 +71,7 @@ class Workbench:
             if steps:
                 before = self.run_steps(steps[:-1], fusion)
                 started = clock()
-                state = steps[-1].run(before.state)
+                state = run_chain(steps[-1:], before.state)
                 self._kept[key] = Outcome(state, (*before.step_seconds, clock() - started))
             else:
                 self._kept[key] = Outcome(State(self._load(fusion)), ())

@@ -5,9 +5,8 @@ from itertools import permutations
 import numpy as np
 
 from ..kernels.bits import BitMask
-from .composite import Score, feature_f1
-from .prepared import PreparedLabel
-from .settings import MetricSettings
+from .composite import MetricSettings, Score, feature_f1
+from .scorer import PreparedLabel
 
 # Real predictions get about 0.86, 0.56 and 0.25 to 0.38. The first two are low when clearly under that; TopoScore is
 # where real predictions lose most, so it is low until it leaves their range.
