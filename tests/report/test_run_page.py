@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import sheetlab
+from sheetlab.registry import modules
 from sheetlab.registry import operation as registry
-from sheetlab.registry import plugins
 from sheetlab.report import charts
 from sheetlab.search.storage import Store
 from sheetlab.simulate import write_cases
@@ -116,7 +116,7 @@ def cut_for_the_report(probabilities: sheetlab.Probabilities) -> sheetlab.Mask:
 def test_a_runs_own_code_is_run_only_on_trust(sweep, cli, tmp_path, monkeypatch):
     def forget_the_module():
         monkeypatch.setattr(registry, "_operations", dict(built_in))
-        monkeypatch.setattr(plugins, "_latest", {})
+        monkeypatch.setattr(modules, "_latest", {})
         witness.unlink(missing_ok=True)
 
     witness, module = tmp_path / "imported", tmp_path / "mine.py"
