@@ -10,9 +10,7 @@ A claim keeps its books in `.sheetlab/`, in the folder that it writes to:
 import json
 import os
 import shutil
-import signal
 import tempfile
-import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -20,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, SheetlabError
-from .files import write_text
+from .files import exiting_on_sigterm, rename_all, undo_renames, write_text
 from .identity import digest, fingerprint, is_unchanged
 
 FORMAT = 1
@@ -123,20 +121,15 @@ class Claim:
             record = stage / f"record{number}"
             record.write_text(self._record_text(origin, fingerprint([draft])), encoding="utf-8")
             arrivals |= {name: draft, _record_name(name): record}
-        leaving = dict.fromkeys([*arrivals, *remove, *map(_record_name, remove)])
+        replaced = dict.fromkeys([*arrivals, *remove, *map(_record_name, remove)])
+        leaving = [self.folder / name for name in replaced if (self.folder / name).exists()]
+        departures = [(path, stage / f"old{number}") for number, path in enumerate(leaving)]
+        holders = {parent for path in (made_at or {}).values() for parent in path.absolute().parents}
         # All the old leave before any new one arrives, so that not even a killed process leaves the two mixed.
-        present = [self.folder / name for name in leaving if (self.folder / name).exists()]
-        moves = [(path, stage / f"old{number}") for number, path in enumerate(present)]
+        moves = [move for move in departures if move[0] not in holders]
         moves += [(draft, self.folder / name) for name, draft in arrivals.items()]
-        listed = [[os.path.relpath(path, self.folder) for path in move] for move in moves]
-        write_text(stage / _MOVES, json.dumps(listed))
-        try:
-            for source, target in moves:
-                source.rename(target)
-        except BaseException:
-            _undo(self.folder, stage / _MOVES)
-            raise
-        (stage / _MOVES).unlink()
+        moves += [move for move in departures if move[0] in holders]
+        rename_all(self.folder, moves, stage / _MOVES)
         shutil.rmtree(stage, ignore_errors=True)
 
     def _record(self, name: str) -> dict[str, Any]:
@@ -201,7 +194,7 @@ def _claim(folder: Path, key: str, kind: Kind, names: Collection[str], inputs: I
     _refuse_inputs(output, [folder / name for name in [*names, BOOKS]], inputs)
     partial = books / f"{key}.partial"
     with ExitStack() as stack:
-        stack.enter_context(_exiting_on_sigterm())
+        stack.enter_context(exiting_on_sigterm())
         stack.callback(_remove_if_empty, [books, *(path for path in books.parents if not path.exists())])
         try:
             books.mkdir(parents=True, exist_ok=True)
@@ -245,23 +238,6 @@ def _locked(path: Path, output: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """Unwind on SIGTERM as on Ctrl-C. By default it ends Python at once, with no cleaning up."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-
-    def leave(number: int, frame: object) -> None:
-        raise SystemExit(128 + number)
-
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-@contextmanager
 def _under_users_names(drafts: Path, folder: Path) -> Iterator[None]:
     """Make errors name the output, and not its draft."""
     try:
@@ -277,17 +253,8 @@ def _under_users_names(drafts: Path, folder: Path) -> Iterator[None]:
 def _clean_up(folder: Path, partial: Path) -> None:
     """Take back what an interrupted command had half published, and only then delete its drafts."""
     for moves in [*partial.glob(_MOVES), *partial.glob(f"*/{_MOVES}")]:
-        _undo(folder, moves)
+        undo_renames(folder, moves)
     shutil.rmtree(partial, ignore_errors=True)
-
-
-def _undo(folder: Path, moves: Path) -> None:
-    for names in reversed(json.loads(moves.read_bytes())):
-        source, target = (folder / name for name in names)
-        is_inside = all(path.resolve().is_relative_to(folder.resolve()) for path in (source, target))
-        if is_inside and target.exists() and not source.exists():
-            target.rename(source)
-    moves.unlink()
 
 
 def _remove_if_empty(folders: Iterable[Path]) -> None:

@@ -1,9 +1,12 @@
 """Writing files so that a failure loses nothing."""
 
+import json
 import os
 import shutil
+import signal
 import tempfile
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,3 +62,45 @@ def refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
         source = path.resolve()
         if target.is_relative_to(source) or source.is_relative_to(target):
             raise InputError(f"{output}: writing here would change the input {path}; choose another output")
+
+
+def rename_all(folder: Path, moves: Sequence[tuple[Path, Path]], journal: Path) -> None:
+    """Make all the renames, or none. Each is to a free name in `folder`, and nothing moves twice.
+
+    They are listed in the file `journal` meanwhile, so that `undo_renames` can take back those of a killed process.
+    """
+    write_text(journal, json.dumps([[os.path.relpath(path, folder) for path in move] for move in moves]))
+    try:
+        for source, target in moves:
+            source.rename(target)
+    except BaseException:
+        undo_renames(folder, journal)
+        raise
+    journal.unlink()
+
+
+def undo_renames(folder: Path, journal: Path) -> None:
+    """Take back as many of a journal's renames as were made. It can itself be interrupted and run again."""
+    for names in reversed(json.loads(journal.read_bytes())):
+        source, target = (folder / name for name in names)
+        is_inside = all(path.resolve().is_relative_to(folder.resolve()) for path in (source, target))
+        if is_inside and target.exists() and not source.exists():
+            target.rename(source)
+    journal.unlink()
+
+
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """Unwind on SIGTERM as on Ctrl-C. By default it ends Python at once, with no cleaning up."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
