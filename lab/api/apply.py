@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, known_name
-from ..io.files import PathLike, replacing, write_text
+from ..io.claim import Kind, claim_file
+from ..io.files import PathLike, replacing
 from ..plans.plan import load_strategy
 from ..scroll.choice import stores_for_blocks
 from ..strategy.cache import Recipe, StepCache
@@ -100,22 +101,16 @@ def apply(
     _refuse_foreign_record(record, text, strategy)
 
     if scroll:
-        from ..scroll.job import apply_in_blocks
+        from ..scroll.apply import apply_in_blocks
 
         assert isinstance(recipe, Strategy)
         name, stores = scroll
-        share = apply_in_blocks(
-            stores,
-            recipe,
-            out,
-            block=block,
-            region=region,
-            level=level or 0,
-            encoding=encoding,
-            workers=workers,
-            scheduler=scheduler,
-        )
-        write_text(record, text)
+        with claim_file(
+            out, Kind("a mask", is_unrecorded=lambda path: path.suffix != ".unfinished"), beside=[record.name]
+        ) as claim:
+            claim.write_text(record.name, text)
+            options: dict[str, Any] = {"block": block, "region": region, "level": level or 0, "encoding": encoding}
+            share = apply_in_blocks(stores, recipe, out, claim, workers=workers, scheduler=scheduler, **options)
         uncovered = 0 if region else max(read_stamp(path).get(UNCOVERED, 0) for path in stores.values())
         return Applied(out, record, {name: AppliedCase(recipe.name, share, uncovered)}, tuple(stores))
 

@@ -90,6 +90,11 @@ class Claim:
         write_text(self.folder / _record_name(name), self._record_text(origin, None))
         return self.folder / name
 
+    def release(self, name: str) -> None:
+        """Delete a reserved folder and its record."""
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / _record_name(name)).unlink(missing_ok=True)
+
     def write_text(self, name: str, text: str) -> None:
         """Draft a UTF-8 text file."""
         write_text(self.drafts / name, text)

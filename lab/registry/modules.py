@@ -6,9 +6,7 @@ import importlib.util
 import inspect
 import io
 import linecache
-import site
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,8 +20,8 @@ import cloudpickle
 from ..errors import InputError
 from ..io.identity import digest
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_LIBRARIES = [str(_PACKAGE), sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+_NOT_USERS = {__name__.partition(".")[0], "__main__", *sys.stdlib_module_names}
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 _latest: dict[str, str] = {}
 """By file name, the version whose operations are the registered ones."""
@@ -64,7 +62,7 @@ def _import_file(path: Path) -> ModuleType:
 @cache
 def package_digest() -> str:
     """Of sheetlab's own source, so it covers our operations, the metric and the decoding of files."""
-    return digest(*(path.read_text(encoding="utf-8") for path in sorted(_PACKAGE.rglob("*.py"))))
+    return digest(*(path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
 def files_digest(function: Callable[..., Any]) -> str:
@@ -105,26 +103,28 @@ class _CellPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _imported_files(path: Path, package: str) -> Iterator[tuple[Path, str]]:
-    """The file and package of each module that `path` imports, apart from installed libraries."""
+    """The file and package of each module that `path` imports, apart from libraries. Nothing is imported to find it."""
+    for name in _imported_names(path.read_bytes(), package):
+        top, *below = name.split(".")
+        spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else importlib.util.find_spec(top)
+        if top in _NOT_USERS or spec is None:
+            continue
+        for root in map(Path, spec.submodule_search_locations or [str(spec.origin).removesuffix(".py")]):
+            if top == package.partition(".")[0] or _LIBRARY_FOLDERS.isdisjoint(root.parts):
+                stem = root.joinpath(*below)
+                found = {stem.with_suffix(".py"): name.rpartition(".")[0], stem / "__init__.py": name}
+                yield from ((file, parent) for file, parent in found.items() if file.is_file())
+
+
+@cache
+def _imported_names(source: bytes, package: str) -> list[str]:
+    """Absolute names, of which those after `from ... import` may turn out to be no modules."""
     names = []
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            module = "." * node.level + (node.module or "")
-            prefix = f"{module}." if node.module else module
-            names += [module, *(prefix + alias.name for alias in node.names)]
-    for name in names:
-        with suppress(ImportError, ValueError):
-            name = importlib.util.resolve_name(name, package)
-            top = name.partition(".")[0]
-            if top == package.partition(".")[0] or not _is_library(top):
-                spec = importlib.util.find_spec(name)
-                if spec and spec.origin and spec.origin.endswith(".py"):
-                    yield Path(spec.origin), spec.parent or ""
-
-
-def _is_library(name: str) -> bool:
-    spec = importlib.util.find_spec(name)
-    origin = Path(spec.origin).resolve() if spec and spec.origin else Path()
-    return any(origin.is_relative_to(Path(folder).resolve()) for folder in _LIBRARIES)
+    with suppress(SyntaxError, ImportError):  # such a file cannot have been imported
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    return names

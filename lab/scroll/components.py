@@ -1,6 +1,11 @@
-"""A selection's work in one block: deciding the components inside it, and describing those that reach a face.
+"""Exact components across blocks, for the operations that keep or drop them whole.
 
-A selection's `keep` is therefore asked about some of the components at a time, and must judge each by its own row.
+1. `label_block` decides the components inside a block, and describes the *open* ones, which touch one of its faces.
+2. `link_block` finds which open components of neighbouring blocks touch.
+3. `join` sweeps along z with one layer of blocks in memory, adds up the linked components, and decides each when the
+   sweep leaves it. A sweep back hands the verdicts to the blocks.
+
+Full blocks have no files. Each group of them that touch, such as absent background, is one node of the graph.
 """
 
 from collections.abc import Iterator
@@ -9,20 +14,17 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
-from ..kernels.bits import BitMask, Box, Shape
+from ..kernels.bits import BitMask, Box, Mask, Shape
 from ..kernels.components import Components, Connectivity, faces_touched, label
 from ..kernels.words import Indices
 from ..registry.selection import Selection
 from .grid import Index, corner_of, shape_of
-from .layers import EMPTY, MIXED, Cell, state_of, uniform
-from .scratch import Arrays, Scratch
+from .workspace import Arrays, Block, Fill, Progress, Scratch, Summary
 
-AMONG, MARKED, ONTO = 1, 2, 4
-"""The state of a block in which each of a selection's masks is all one value: the sum of those that are full."""
-
-MOST_AXES = {6: 1, 18: 2, 26: 3}
+_MOST_AXES = {6: 1, 18: 2, 26: 3}
 """For each connectivity, along how many axes two neighbours may differ."""
 
 
@@ -53,15 +55,20 @@ def cropped(selection: Selection, box: Box) -> Selection:
     return Selection(selection.among.crop(box), selection.keep, selection.connectivity, marked, onto)
 
 
-def selection_state(selection: Selection) -> int:
-    states = [EMPTY if mask is None else state_of(mask) for mask in (selection.among, selection.marked, selection.onto)]
-    return MIXED if MIXED in states else int(np.dot(states, [AMONG, MARKED, ONTO]))
+def summarise(selection: Selection) -> Summary:
+    """A block counts as mixed if any of the selection's masks is."""
+    masks = selection.among, selection.marked, selection.onto
+    among, marked, onto = (Fill.EMPTY if mask is None else Fill.of(mask) for mask in masks)
+    if Fill.MIXED in (among, marked, onto):
+        return Summary(Fill.MIXED)
+    return Summary(among, marked == Fill.FULL, onto == Fill.FULL)
 
 
-def label_block(selection: Selection, index: Index, box: Box, shape: Shape, scratch: Scratch) -> int:
+def label_block(selection: Selection, index: Index, box: Box, shape: Shape, scratch: Scratch) -> Summary:
     """Settle the components that touch none of the block's faces, and leave the open ones to be joined."""
-    if (state := selection_state(selection)) != MIXED:
-        return state
+    summary = summarise(selection)
+    if summary.fill != Fill.MIXED:
+        return summary
     parts = selection.parts()
     marked = np.zeros_like(parts.sizes) if selection.marked is None else parts.marked
     table = np.column_stack([parts.sizes, marked, (parts.boxes + corner_of(box)).reshape(-1, 6)])
@@ -74,7 +81,7 @@ def label_block(selection: Selection, index: Index, box: Box, shape: Shape, scra
         **{f"{axis},{side}": _face(parts.components, numbers, axis, side) for axis in range(3) for side in (-1, 1)},
     }
     scratch.save("parts", index, arrays)
-    return MIXED
+    return summary
 
 
 def _face(components: Components, numbers: NDArray[Any], axis: int, side: int) -> NDArray[Any]:
@@ -87,38 +94,33 @@ def _face(components: Components, numbers: NDArray[Any], axis: int, side: int) -
     return face
 
 
-def is_flooded(state: Any) -> Any:
-    """Whether one component fills a block of this state."""
-    return state & AMONG > 0
-
-
-def link_block(index: Index, around: list[Cell], connectivity: Connectivity, scratch: Scratch) -> int:
+def link_block(index: Index, around: list[Block], connectivity: Connectivity, scratch: Scratch) -> Summary:
     """Save rows of (an open component, a neighbouring block's z, y, x, a component of that block which it touches)."""
     links = [np.empty((0, 5), np.int64)]
     with scratch.open("parts", index) as ours:
-        for cell in around:
-            step = np.subtract(cell.index, index)
-            if not 0 < np.count_nonzero(step) <= MOST_AXES[connectivity]:
+        for block in around:
+            step = np.subtract(block.index, index)
+            if not 0 < np.count_nonzero(step) <= _MOST_AXES[connectivity]:
                 continue
-            if is_flooded(cell.state):
+            if block.fill == Fill.FULL:
                 near = _contact(ours, step)
                 pairs = _touching(near, np.ones_like(near), step, 0)
-            elif cell.state == MIXED and cell.index < index:  # the later of two blocks links them
-                with scratch.open("parts", cell.index) as theirs:
-                    slack = MOST_AXES[connectivity] - int(np.count_nonzero(step))
+            elif block.fill == Fill.MIXED and block.index < index:  # the later of two blocks links them
+                with scratch.open("parts", block.index) as theirs:
+                    slack = _MOST_AXES[connectivity] - int(np.count_nonzero(step))
                     pairs = _touching(_contact(ours, step), _contact(theirs, -step), step, slack)
             else:
                 continue
-            links.append(np.column_stack([pairs[:, 0], np.tile(cell.index, (len(pairs), 1)), pairs[:, 1]]))
-        scratch.save("links", index, {"table": ours["table"], "links": np.concatenate(links)})
-    return MIXED
+            links.append(np.column_stack([pairs[:, 0], np.tile(block.index, (len(pairs), 1)), pairs[:, 1]]))
+        scratch.save("links", index, {"table": ours("table"), "links": np.concatenate(links)})
+    return Summary(Fill.MIXED)
 
 
 def _contact(block: Arrays, step: Indices) -> NDArray[Any]:
     """The face, edge or corner of a block that lies towards its neighbour at `step`."""
     axis = np.flatnonzero(step)[0]
     ends = {-1: slice(0, 1), 0: slice(None), 1: slice(-1, None)}
-    return block[f"{axis},{step[axis]}"][tuple(ends[side] for side in step)]
+    return block(f"{axis},{step[axis]}")[tuple(ends[side] for side in step)]
 
 
 def _touching(ours: NDArray[Any], theirs: NDArray[Any], step: Indices, slack: int) -> Indices:
@@ -146,14 +148,103 @@ class SelectedFiles:
     scratch: Scratch
     connectivity: Connectivity
 
-    def read(self, cells: list[Cell], box: Box) -> BitMask:
-        (cell,) = cells
-        if cell.state != MIXED:
-            return uniform(cell.state, shape_of(box))
+    def read(self, blocks: list[Block], box: Box) -> BitMask:
+        (block,) = blocks
+        if block.fill != Fill.MIXED:
+            return block.fill.mask(shape_of(box))
         width = shape_of(box)[2]
-        with self.scratch.open("parts", cell.index) as parts, self.scratch.open("keep", cell.index) as verdicts:
-            settled, undecided, keep = BitMask(parts["settled"], width), BitMask(parts["open"], width), verdicts["keep"]
+        with self.scratch.open("parts", block.index) as parts, self.scratch.open("keep", block.index) as verdicts:
+            settled, undecided, keep = BitMask(parts("settled"), width), BitMask(parts("open"), width), verdicts("keep")
         if not keep.any():
             return settled
         # Components are numbered in raster order, so labelling the open ones alone keeps their order.
         return settled | (undecided if keep.all() else label(undecided, self.connectivity).select(keep))
+
+
+def join(blocks: Progress, selection: Selection, shape: Shape, scratch: Scratch, result: Progress) -> None:
+    """Save each mixed block's verdicts, and settle in `result` what each block of the selection's result holds."""
+    structure = scipy.ndimage.generate_binary_structure(3, _MOST_AXES[selection.connectivity])
+    groups, count = scipy.ndimage.label(blocks.fill == Fill.FULL, structure)
+    _sweep(blocks, groups, _group_table(blocks, groups, count), selection, shape, scratch)
+    kept = np.r_[False, _sweep_back(blocks, scratch)][groups]
+    result.settle(kept | blocks.onto, Summary(Fill.FULL))
+    result.settle(blocks.fill == Fill.MIXED, Summary(Fill.MIXED))
+
+
+def _group_table(blocks: Progress, groups: Indices, count: int) -> Indices:
+    """A row of `Totals` for each group of full blocks."""
+    table = np.zeros((count, 8), np.int64)
+    depths, heights, widths = map(np.diff, blocks.grid.edges)
+    for depth, numbers, marked in zip(depths, groups, blocks.marked, strict=True):
+        full = numbers > 0
+        sizes = depth * np.outer(heights, widths)[full]
+        np.add.at(table[:, 0], numbers[full] - 1, sizes)
+        np.add.at(table[:, 1], numbers[full] - 1, np.where(marked[full], sizes, 0))
+    for row, cells in zip(table, scipy.ndimage.find_objects(groups), strict=True):
+        bounds = [(edges[span.start], edges[span.stop]) for edges, span in zip(blocks.grid.edges, cells, strict=True)]
+        row[2:] = np.transpose(bounds).ravel()
+    return table
+
+
+def _sweep(
+    blocks: Progress, groups: Indices, carried: Indices, selection: Selection, shape: Shape, scratch: Scratch
+) -> None:
+    """Save, for each layer's nodes, their verdicts or else their numbers among the nodes `carried` to the next."""
+    group_nodes = np.arange(len(carried))
+    earlier_starts, earlier_onward = np.zeros(groups.shape[1:], np.int64), np.empty(0, np.int64)
+    for z, end in enumerate(blocks.grid.edges[0][1:]):
+        tables, links, starts = _read_layer(blocks, z, len(carried), scratch)
+        nodes, place, theirs = links[:, 0], links[:, 1:4], links[:, 4]
+        group = groups[tuple(place.T)]
+        others = starts[place[:, 1], place[:, 2]] + theirs
+        behind = (place[:, 0] < z) & (group == 0)
+        others[behind] = earlier_onward[earlier_starts[place[behind, 1], place[behind, 2]] + theirs[behind]]
+        others[group > 0] = group_nodes[group[group > 0] - 1]
+
+        table, sets = _merged(np.concatenate([carried, *tables]), nodes, others)
+        totals = Totals(shape, table)
+        goes_on = totals.boxes[:, 1, 0] >= end
+        goes_on[sets[group_nodes]] = True
+        goes_on &= end < shape[0]
+        onward = (np.cumsum(goes_on) - 1)[sets]
+        counts = np.array([len(carried), *map(len, tables)])
+        saved = {"keep": selection.keep(totals)[sets], "goes_on": goes_on[sets], "onward": onward, "counts": counts}
+        scratch.save("layer", [z], saved)
+        carried, group_nodes, earlier_starts, earlier_onward = table[goes_on], onward[group_nodes], starts, onward
+
+
+def _read_layer(blocks: Progress, z: int, start: int, scratch: Scratch) -> tuple[list[Indices], Indices, Indices]:
+    """Each mixed block's table, all their links, and each block's first node, counting on from `start`."""
+    tables, links, starts = [], [np.empty((0, 5), np.int64)], np.zeros(blocks.grid.counts[1:], np.int64)
+    for y, x in np.argwhere(blocks.fill[z] == Fill.MIXED).tolist():
+        with scratch.open("links", (z, y, x)) as block:
+            tables.append(block("table"))
+            links.append(block("links"))
+        links[-1][:, 0] += start
+        starts[y, x] = start
+        start += len(tables[-1])
+    return tables, np.concatenate(links), starts
+
+
+def _merged(table: Indices, nodes: Indices, others: Indices) -> tuple[Indices, Indices]:
+    """The table of the sets that the links make, and each node's set."""
+    graph = scipy.sparse.coo_array((np.ones(len(nodes), np.bool_), (nodes, others)), shape=(len(table),) * 2)
+    count, sets = scipy.sparse.csgraph.connected_components(graph, directed=False)
+    merged = np.zeros((count, 8), np.int64)
+    merged[:, 2:5] = np.iinfo(np.int64).max
+    for combine, columns in ((np.add, slice(0, 2)), (np.minimum, slice(2, 5)), (np.maximum, slice(5, 8))):
+        combine.at(merged[:, columns], sets, table[:, columns])
+    return merged, sets
+
+
+def _sweep_back(blocks: Progress, scratch: Scratch) -> Mask:
+    """Returns the verdicts of the nodes carried into the first layer, which are the groups of full blocks."""
+    carried = np.empty(0, np.bool_)
+    for z in reversed(range(blocks.grid.counts[0])):
+        with scratch.open("layer", [z]) as saved:
+            verdicts, goes_on = saved("keep"), saved("goes_on")
+            verdicts[goes_on] = carried[saved("onward")[goes_on]]
+            carried, *by_block = np.split(verdicts, np.cumsum(saved("counts"))[:-1])
+        for (y, x), keep in zip(np.argwhere(blocks.fill[z] == Fill.MIXED).tolist(), by_block, strict=True):
+            scratch.save("keep", (z, y, x), {"keep": keep})
+    return carried

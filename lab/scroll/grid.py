@@ -1,4 +1,4 @@
-"""Cutting a volume into cells, and the arithmetic of boxes."""
+"""Cutting a volume into chunks, blocks or windows, and the arithmetic of boxes."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -13,6 +13,10 @@ from ..kernels.bits import Box, Mask, Shape
 from ..volumes.stored import shape_text
 
 MAX_CELLS = 2**25
+WINDOW = 384
+"""The longest side of a window: that of the competition's largest cube, which therefore runs whole."""
+MARGIN = 32
+"""How far a window sees past the part of its result that is kept."""
 
 Index = tuple[int, int, int]
 
@@ -74,6 +78,16 @@ class Grid:
                 f"use larger {what}s"
             )
         return cls(tuple((*range(0, length, side), length) for length, side in zip(shape, sides, strict=True)))
+
+    @classmethod
+    def of_windows(cls, shape: Shape) -> "Grid":
+        """The kept parts of the fewest overlapping windows, of nearly one size, that cover the volume."""
+        edges = []
+        for length in shape:
+            count = max(1, math.ceil((length - 2 * MARGIN) / (WINDOW - 2 * MARGIN)))
+            seams = np.linspace(MARGIN, length - MARGIN, count + 1)[1:-1].astype(int)
+            edges.append((0, *seams.tolist(), length))
+        return cls(tuple(edges))
 
     @property
     def counts(self) -> Shape:

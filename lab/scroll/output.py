@@ -10,8 +10,8 @@ from numcodecs import Blosc
 
 from ..kernels.bits import BitMask, Box
 from ..volumes.stores import STAMP, Store
-from .grid import Grid, corner_of, shape_of, whole
-from .scratch import Scratch
+from .grid import Grid, Index, corner_of, shape_of, whole
+from .workspace import Fill, Scratch, Summary
 
 _CODEC = Blosc("zstd", clevel=1, shuffle=Blosc.BITSHUFFLE)
 
@@ -27,16 +27,16 @@ class OutputFiles:
     side: int
     scratch: Scratch
 
-    def save(self, box: Box, mask: BitMask) -> int:
-        """Write a block's chunks that hold anything, and return how many voxels are on."""
+    def save(self, index: Index, box: Box, mask: BitMask) -> Summary:
+        """Write a block's chunks that hold anything."""
         # Not through zarr, which takes five times as long, and leaves its drafts among the chunks when it is killed.
         chunks = Grid.regular(mask.shape, [self.side] * 3, "chunk")
-        for index in chunks.cells_in(whole(mask.shape)):
-            chunk = mask.window(corner_of(chunks.box(index)), [self.side] * 3)
+        for cell in chunks.cells_in(whole(mask.shape)):
+            chunk = mask.window(corner_of(chunks.box(cell)), [self.side] * 3)
             if chunk.any():
-                key = np.floor_divide(corner_of(box), self.side) + index
+                key = np.floor_divide(corner_of(box), self.side) + cell
                 self.scratch.write(self.folder.joinpath("0", *map(str, key)), _CODEC.encode(chunk.unpack()))
-        return mask.count()
+        return Summary(Fill.MIXED, voxels=mask.count())
 
 
 def write_metadata(folder: Path, side: int, like: Store, region: Box, stamp: Mapping[str, Any]) -> None:

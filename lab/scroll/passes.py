@@ -1,14 +1,24 @@
-"""Dividing a strategy into passes over the volume, from what each operation declares."""
+"""Dividing a strategy into passes over the volume, and what a worker does with one block in one pass."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from ..errors import InputError
-from ..kernels.bits import Probabilities
+from ..kernels.bits import BitMask, Box, Probabilities
+from ..kernels.components import label
 from ..registry.selection import Selection
-from ..strategy.chain import Step, Strategy
+from ..strategy.chain import State, Step, Strategy, run_chain
+from . import grid
+from .components import SelectedFiles, cropped, label_block, summarise
+from .grid import Index, box_between, common, corner_of, grown, hull, relative, shape_of, whole
+from .output import OutputFiles
+from .source import Source
+from .workspace import Block, Fill, MaskFiles, Scratch, Summary
 
 _WIDEST_HALO = 48  # past this, another pass over a packed mask costs less than the halo does
+_PROBE_INSIDE = 8  # voxels of a probe that are out of reach of its faces
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,7 @@ class Pass:
 
     @property
     def halo(self) -> int:
-        return 0 if self.kind == "window" else sum(map(_reach, self.steps))
+        return grid.MARGIN if self.kind == "window" else sum(map(_reach, self.steps))
 
     @property
     def filter_halo(self) -> int:
@@ -32,6 +42,75 @@ class Pass:
     @property
     def reads_probabilities(self) -> bool:
         return any(map(_reads_probabilities, self.steps))
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a pass's blocks have in common."""
+
+    part: Pass
+    source: Source
+    before: MaskFiles | SelectedFiles | None
+    """The mask so far."""
+    after: MaskFiles | OutputFiles | Scratch
+    """A selection's parts go to a `Scratch`."""
+    on_nothing: Summary | None = None
+    """What the steps make of an empty mask and absent chunks, if that is all one value."""
+
+    def extent(self, box: Box) -> Box:
+        return grown(box, self.part.halo, self.source.shape)
+
+    def run(self, index: Index, box: Box, around: list[Block], present: list[Box] | None = None) -> Summary:
+        """Save a block's result, given the blocks of the mask so far in its extent.
+
+        With `present`, the boxes around its chunks, a window runs only as far as its margin past those and its mask.
+        """
+        extent = self.extent(box)
+        mask = self.before.read(around, extent) if self.before else None
+        if mask and self.on_nothing and not self.part.reads_probabilities and not mask.any():
+            return self.on_nothing  # most neighbours of a block that holds anything
+        if present is not None:
+            if mask and mask.any():
+                corners = label(mask, 26).boxes + corner_of(extent)
+                present = [*present, box_between(corners[:, 0].min(axis=0), corners[:, 1].max(axis=0))]
+            if not present:
+                return Summary(Fill.EMPTY)
+            reach = self.part.halo + self.part.filter_halo
+            window, extent = extent, common(extent, grown(hull(present), reach, self.source.shape))
+            mask = mask.crop(relative(extent, window)) if mask else None
+        result = self._steps(self._probabilities(extent), mask)
+        if isinstance(self.after, Scratch):
+            assert isinstance(result, Selection)
+            return label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
+        assert isinstance(result, BitMask)
+        return self.after.save(index, box, result.window(corner_of(relative(box, extent)), shape_of(box)))
+
+    def probe(self, fill: Fill) -> Summary | None:
+        """The result where no chunk is present and the mask so far is all `fill`, or None if it takes a visit.
+
+        A small volume like that stands for every such block, as it has faces, edges, corners and an inside too.
+        """
+        reach = self.part.halo + self.part.filter_halo
+        side = grid.WINDOW if self.part.kind == "window" else 2 * reach + _PROBE_INSIDE
+        box = whole([min(side, length) for length in self.source.shape])
+        result = self._steps(self._probabilities(box, absent=True), fill.mask(shape_of(box)) if self.before else None)
+        summary = summarise(result) if isinstance(result, Selection) else Summary(Fill.of(result))
+        needs_files = summary.fill == Fill.MIXED or (summary.fill == Fill.FULL and isinstance(self.after, OutputFiles))
+        return None if needs_files else summary
+
+    def _probabilities(self, extent: Box, *, absent: bool = False) -> Probabilities:
+        if not self.part.reads_probabilities:
+            return np.broadcast_to(np.float32(0), shape_of(extent))  # only its shape is looked at
+        wider = extent if absent else grown(extent, self.part.filter_halo, self.source.shape)
+        state = run_chain(self.part.filters, State(self.source.read(wider, absent=absent)))
+        return np.ascontiguousarray(state.probabilities[relative(extent, wider)])
+
+    def _steps(self, probabilities: Probabilities, mask: BitMask | None) -> Any:
+        """The mask after the pass's steps or, in a selection's pass, the `Selection` that is still to be resolved."""
+        state, steps = State(probabilities, mask), self.part.steps
+        if self.part.kind == "selection":
+            return steps[-1].call(run_chain(steps[:-1], state))
+        return run_chain(steps, state).mask
 
 
 def divide(strategy: Strategy) -> list[Pass]:
@@ -52,7 +131,8 @@ def divide(strategy: Strategy) -> list[Pass]:
     pending = Pass()
     for step in steps:
         draws = bool(passes) and passes[-1].kind == "selection"
-        fits = not _is_windowed(step) and (not _reach(step) or (not draws and pending.halo < _WIDEST_HALO))
+        takes_more_halo = not draws and pending.halo < _WIDEST_HALO
+        fits = not _is_windowed(step) and (takes_more_halo or not _reach(step))
         if not fits and (pending.steps or draws):
             passes.append(pending)
             pending = Pass()

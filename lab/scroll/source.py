@@ -1,9 +1,12 @@
 """The input: a region of one level of one store, or of several to be fused, read as probabilities."""
 
+import hashlib
+import math
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from operator import index
@@ -14,15 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..kernels.bits import Box, Probabilities, Shape
+from ..kernels.bits import Box, Mask, Probabilities, Shape
 from ..volumes.encoding import decide_encoding, decode
 from ..volumes.fusion import Fusion
 from ..volumes.read import open_store, reading
 from ..volumes.stored import shape_text
 from ..volumes.stores import Store
-from .chunks import Chunks
-from .crew import Crew
-from .grid import Grid, box_between, common, corner_of, flagged, moved, relative, shape_of
+from ..workers.pool import TaskStream
+from .grid import Grid, box_between, common, corner_of, flagged, hull, moved, relative, shape_of, whole
 
 Region = str | Sequence[slice] | Sequence[Sequence[int]]
 """`"Z0:Z1,Y0:Y1,X0:X1"`, three slices, or three (start, stop) pairs."""
@@ -30,6 +32,9 @@ Region = str | Sequence[slice] | Sequence[Sequence[int]]
 _SPAN = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*", re.ASCII)
 _PIECE = 128  # voxels
 _LONG_SURVEY = 256  # blocks
+
+_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)", re.ASCII)
+_ABSENT = 2**64 - 1  # a chunk's offset in a shard's index
 
 
 @dataclass(frozen=True)
@@ -64,15 +69,32 @@ class Source:
         return probabilities
 
 
+@dataclass(frozen=True, eq=False)
+class Chunks:
+    grid: Grid
+    present: Mask
+    fingerprint: str
+    """Changes when any chunk's file does."""
+
+    def seen_from(self, region: Box) -> "Chunks":
+        return replace(self, grid=self.grid.shifted([-start for start in corner_of(region)]))
+
+    def present_in(self, box: Box) -> Box | None:
+        """The box around the present chunks that `box` meets."""
+        cells = self.grid.span(box)
+        found = np.argwhere(self.present[cells]) + corner_of(cells)
+        return hull([self.grid.box(found.min(axis=0)), self.grid.box(found.max(axis=0))]) if len(found) else None
+
+
 def region_box(region: Region | None, shape: Shape) -> Box:
     """A user's region, checked against the volume."""
     spans: list[Any] = [slice(None)] * 3 if region is None else list(region)
     if isinstance(region, str):
         matches = [_SPAN.fullmatch(part) for part in region.split(",")]
-        spans = [match and [int(end) if end else None for end in match.groups()] for match in matches]
+        spans = [[int(end) if end else None for end in match.groups()] if match else None for match in matches]
     spans = [(span.start, span.stop) if isinstance(span, slice) and span.step in (None, 1) else span for span in spans]
     try:
-        starts = [index(start or 0) for start, _ in spans]
+        starts = [0 if start is None else index(start) for start, _ in spans]
         stops = [length if stop is None else index(stop) for (_, stop), length in zip(spans, shape, strict=True)]
     except (TypeError, ValueError):
         raise InputError(f"write the region as Z0:Z1,Y0:Y1,X0:X1 in voxels, not {region!r}") from None
@@ -81,7 +103,7 @@ def region_box(region: Region | None, shape: Shape) -> Box:
     return box_between(starts, stops)
 
 
-def find_encoding(path: Path, level: int, chunks: Chunks, asked: str | None, crew: Crew) -> str:
+def find_encoding(path: Path, level: int, chunks: Chunks, asked: str | None, tasks: TaskStream) -> str:
     """Decided for the whole level whatever the region, from as few blocks as settle it."""
     store = open_store(path, level)
     if "encoding" in store.stamp:
@@ -95,8 +117,8 @@ def find_encoding(path: Path, level: int, chunks: Chunks, asked: str | None, cre
         yield _filled(store, (1, 1, 1)) if not chunks.present.all() else np.zeros(1, store.array.dtype)
         done = 0
         # In batches that double, so that the usual early answer leaves little work wasted and none running.
-        while batch := list(islice(calls, min(done + 1, 64 * crew.size))):
-            yield from [extremes for _, extremes in crew.run(enumerate(batch), len(batch))]
+        while batch := list(islice(calls, min(done + 1, 64 * tasks.pool.size))):
+            yield from [extremes for _, extremes in tasks.run(enumerate(batch), len(batch))]
             if done < _LONG_SURVEY <= done + len(batch):
                 print(
                     "Reading all the input to be sure that it is a mask; --encoding nonzero skips this.",
@@ -118,4 +140,53 @@ def _extremes(path: Path, level: int, box: Box) -> NDArray[Any]:
 
 
 def _filled(store: Store, shape: Shape) -> NDArray[Any]:
-    return np.full(shape, store.array.fill_value or 0, store.array.dtype)
+    fill = store.array.fill_value
+    return np.full(shape, 0 if fill is None else fill, store.array.dtype)
+
+
+def list_chunks(store: Store) -> Chunks:
+    """Which chunks a store holds, found by listing its files and never by asking for each chunk."""
+    array, spatial = store.array, list(store.axes.spatial)
+    grid = Grid.regular(store.shape, [array.chunks[axis] for axis in spatial], "chunk")
+    present: Mask = np.zeros(grid.counts, np.bool_)
+    per_file = np.floor_divide(array.shards or array.chunks, array.chunks)
+    total = _digest(array.metadata.to_dict())
+    for name, entry in _files(store.folder):
+        match = _KEY.fullmatch(name)
+        if match and len(position := re.split("[./]", match[1])) == array.ndim:
+            status = entry.stat()
+            total += _digest((name, status.st_size, status.st_mtime_ns))  # a sum, as listings come in any order
+            first = (per_file * list(map(int, position)))[spatial]
+            cells = present[box_between(first, first + per_file[spatial])]
+            if array.shards and cells.size:
+                inner = np.moveaxis(_in_shard(entry.path, array, tuple(per_file)), spatial, (0, 1, 2))
+                cells |= inner[whole(cells.shape)].any(axis=tuple(range(3, array.ndim)))
+            else:
+                cells[...] = True
+    return Chunks(grid, present, f"{total % 2**64:016x}")
+
+
+def _files(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                yield prefix + entry.name, entry
+            elif entry.name == "c" or entry.name.isdigit():
+                yield from _files(Path(entry.path), f"{prefix}{entry.name}/")
+
+
+def _in_shard(path: str, array: Any, counts: tuple[int, ...]) -> Mask:
+    """The chunks that a shard's index lists."""
+    sharding = array.metadata.codecs[0]
+    codecs = [codec.to_dict()["name"] for codec in sharding.index_codecs]
+    if codecs not in (["bytes"], ["bytes", "crc32c"]):
+        return np.ones(counts, np.bool_)
+    size = 16 * math.prod(counts)
+    with Path(path).open("rb") as file:
+        if sharding.to_dict()["configuration"]["index_location"] == "end":
+            file.seek(-size - 4 * codecs.count("crc32c"), os.SEEK_END)
+        return np.asarray(np.frombuffer(file.read(size), np.uint64).reshape(*counts, 2)[..., 0] != _ABSENT)
+
+
+def _digest(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest())

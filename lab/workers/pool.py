@@ -1,10 +1,11 @@
 """Running one function on many cases, and what every kind of pool takes and gives back."""
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, Literal, Protocol, TypeVar
 
 from rich.console import Console
@@ -20,6 +21,8 @@ R = TypeVar("R")
 _TIMEOUT_SECONDS = 1800.0
 _USUAL_VOXELS = 320**3
 _MOST_LISTED = 20
+_JOBS_PER_WORKER = 32  # in one wave: workers then idle for about a sixtieth of it, at its end
+_CALLS_PER_JOB = 8
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,32 @@ class CasesFailed(SheetlabError):
 
 class _CasesRefused(CasesFailed, InputError):
     """Bad input is an `InputError` whichever process found it."""
+
+
+@dataclass(frozen=True)
+class TaskStream:
+    """Hands a pool any number of calls that belong to no case, a bounded number at a time."""
+
+    pool: Pool
+    timeout: float
+
+    def run(
+        self, calls: Iterable[tuple[K, Callable[[], R]]], count: int, description: str = "Reading"
+    ) -> Iterator[tuple[K, R]]:
+        """Each call's key and result, as they finish. The first failure is raised."""
+        stream, jobs_per_wave = iter(calls), _JOBS_PER_WORKER * self.pool.size
+        per_job = max(1, min(_CALLS_PER_JOB, count // jobs_per_wave))
+        batches = iter(lambda: list(islice(stream, per_job)), [])
+        with progress_bar() as bar:
+            line = bar.add_task(description, total=count)
+            while wave := list(islice(batches, jobs_per_wave)):
+                # All of one case, so that a local worker goes on from call to call.
+                jobs = [Job(None, [call for _, call in batch], self.timeout) for batch in wave]
+                for job, call, result in self.pool.run(jobs):
+                    if isinstance(result, Failure):
+                        raise (InputError if result.kind == "input" else SheetlabError)(result.message)
+                    bar.advance(line)
+                    yield wave[job][call][0], result
 
 
 def map_cases(

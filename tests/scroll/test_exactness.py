@@ -15,8 +15,8 @@ from shapes import random_mask, seeds
 from sheetlab import Mask, Probabilities, Strategy
 from sheetlab.registry import operation as registry
 from sheetlab.registry.operation import all_operations
-from sheetlab.scroll import windows
-from sheetlab.scroll.blocks import Work
+from sheetlab.scroll import grid
+from sheetlab.scroll.passes import Work
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.fusion import Fusion
 
@@ -203,8 +203,8 @@ def test_default_on_one_cube_is_its_in_memory_result(binary):
 
 
 def test_windows_judge_each_cube_alone_and_are_announced(monkeypatch, capsys):
-    monkeypatch.setattr(windows, "SIDE", 24)
-    monkeypatch.setattr(windows, "MARGIN", 4)
+    monkeypatch.setattr(grid, "WINDOW", 24)
+    monkeypatch.setattr(grid, "MARGIN", 4)
     values = np.zeros((8, 8, 72), np.uint8)
     values[:4, :, 8::16] = 255  # one in each window, with a speck beside it
     expected = values > 0
@@ -217,8 +217,8 @@ def test_windows_judge_each_cube_alone_and_are_announced(monkeypatch, capsys):
 
 
 def test_windows_shrink_to_what_is_present_unless_their_steps_fill_the_void(own_operations, monkeypatch):
-    monkeypatch.setattr(windows, "SIDE", 40)
-    monkeypatch.setattr(windows, "MARGIN", 4)
+    monkeypatch.setattr(grid, "WINDOW", 40)
+    monkeypatch.setattr(grid, "MARGIN", 4)
     shapes = []
 
     @sheetlab.operation(reach="window")

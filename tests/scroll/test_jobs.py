@@ -14,9 +14,10 @@ from scrolls import field, in_blocks, read, store
 
 import sheetlab
 from sheetlab import InputError
+from sheetlab.io.claim import Claim, Kind, claim_file
 from sheetlab.scroll import choice
-from sheetlab.scroll.blocks import Work
-from sheetlab.scroll.journal import Journal, Progress
+from sheetlab.scroll.passes import Work
+from sheetlab.scroll.workspace import Progress
 from sheetlab.volumes.read import open_store
 
 VALUES = field(0, (20, 20, 30), 2)
@@ -32,14 +33,14 @@ def expected():
 
 
 def names():
-    return sorted(path.name for path in Path().iterdir())
+    return sorted(path.name for path in Path().iterdir() if path.name != ".sheetlab")
 
 
 def interrupt(owner, method, after):
     """Run the usual job until `method` has been called `after` times."""
     calls, original = count(), getattr(owner, method)
 
-    def counted(*arguments):
+    def counted(*arguments, **keywords):
         if next(calls) == after:
             raise KeyboardInterrupt
         return original(*arguments)
@@ -136,7 +137,7 @@ def test_a_job_stopped_anywhere_resumes_without_redoing_blocks(after, monkeypatc
     interrupt(Progress, "record", after)  # of 2 blocks in each of 4 passes and 2 joins
     assert names() == ["out.zarr.unfinished", "p.zarr"]
     assert not list(Path("out.zarr.unfinished").rglob(".z*"))
-    assert len(list(Path("out.zarr.unfinished").glob("pass?"))) <= 2
+    assert len(list(Path("out.zarr.unfinished").glob("*/pass?"))) <= 2
     recorded, record = [], Progress.record
     monkeypatch.setattr(Progress, "record", lambda *arguments: recorded.append(record(*arguments)))
     assert np.array_equal(in_blocks("p.zarr", "public_notebook", 20), expected())
@@ -145,7 +146,7 @@ def test_a_job_stopped_anywhere_resumes_without_redoing_blocks(after, monkeypatc
 
 
 def test_a_job_stopped_at_its_very_end_resumes():
-    interrupt(Journal, "publish", 0)
+    interrupt(Claim, "publish", 0)
     assert np.array_equal(in_blocks("p.zarr", "public_notebook", 20), expected())
 
 
@@ -169,11 +170,11 @@ def test_resuming_refuses_whatever_changed():
     zarr.open_array("p.zarr", mode="r+")[:5, :5, :5] = 7
     with pytest.raises(InputError, match="different input"):
         in_blocks("p.zarr", "public_notebook", 20)
-    assert Path("out.zarr.unfinished/chunks").is_dir()
+    assert list(Path("out.zarr.unfinished").glob("*/output"))
 
 
 def test_two_jobs_cannot_share_an_output():
-    with Journal(Path("out.zarr")).held({}), pytest.raises(InputError, match="another job is writing"):
+    with claim_file(Path("out.zarr"), Kind("a mask")), pytest.raises(InputError, match="another command is writing"):
         in_blocks("p.zarr", "raw", 20)
 
 

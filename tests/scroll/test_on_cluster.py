@@ -6,7 +6,7 @@ from scrolls import field, in_blocks, store
 from search import test_cluster
 
 import sheetlab
-from sheetlab.scroll.journal import Progress
+from sheetlab.scroll.workspace import Progress
 
 scheduler, workers = test_cluster.scheduler, test_cluster.workers
 

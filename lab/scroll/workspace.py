@@ -1,0 +1,216 @@
+"""The folder of an unfinished job: how far each pass has come, and the files that it leaves for the next."""
+
+import io
+import json
+import shutil
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numcodecs import Zstd
+from numpy.typing import NDArray
+
+from ..errors import InputError, SheetlabError
+from ..io.claim import Claim
+from ..io.files import replacing, write_text
+from ..kernels.bits import BitMask, Box, Mask, Shape
+from .grid import Grid, Index, corner_of, relative, shape_of, whole
+
+Arrays = Callable[[str], NDArray[Any]]
+"""Gives a file's array by name, and decompresses no other."""
+
+_CODEC = Zstd(level=1)
+
+
+class Fill(IntEnum):
+    """What a block of a mask holds. Only a mixed block has a file."""
+
+    EMPTY = 0
+    FULL = 1
+    MIXED = 2
+
+    @classmethod
+    def of(cls, mask: BitMask) -> "Fill":
+        return {0: cls.EMPTY, mask.size: cls.FULL}.get(mask.count(), cls.MIXED)
+
+    def mask(self, shape: Shape) -> BitMask:
+        return ~BitMask.empty(shape) if self == Fill.FULL else BitMask.empty(shape)
+
+
+class Summary(NamedTuple):
+    """What a worker reports of a finished block."""
+
+    fill: Fill
+    marked: bool = False
+    """In a selection's block that is not mixed: whether its `marked` mask is full. Likewise for `onto`."""
+    onto: bool = False
+    voxels: int = 0
+    """In the last pass: how many are on."""
+
+
+@dataclass(frozen=True)
+class Block:
+    index: Index
+    box: Box
+    fill: Fill
+
+
+class Progress:
+    """A pass's summaries, as one table for each field. Each is written through to a file as its block is finished."""
+
+    # `done` comes last, so that a record that was cut short counts as not done.
+    _RECORD = np.dtype([("fill", "u1"), ("marked", "?"), ("onto", "?"), ("voxels", "<i8"), ("done", "?")])
+
+    def __init__(self, path: Path, grid: Grid, start: Callable[["Progress"], None]) -> None:
+        """Open the file or, if there is none, make it from what `start` settles."""
+        self.grid, self._path = grid, path
+        self._records = np.zeros(grid.counts, self._RECORD)
+        self.fill, self.marked, self.onto = (self._records[name] for name in ("fill", "marked", "onto"))
+        self.voxels, self.done = self._records["voxels"], self._records["done"]
+        if path.exists():
+            self._records[...] = np.fromfile(path, self._RECORD).reshape(grid.counts)
+        else:
+            start(self)
+            with replacing(path) as draft:
+                self._records.tofile(draft)
+
+    def settle(self, blocks: Mask, summary: Summary) -> None:
+        """For `start`: these blocks need no visit."""
+        self._records[blocks] = (*summary, True)
+
+    def record(self, index: Index, summary: Summary) -> None:
+        self._records[index] = (*summary, True)
+        with self._path.open("r+b") as file:
+            file.seek(self._RECORD.itemsize * int(np.ravel_multi_index(index, self.grid.counts)))
+            file.write(self._records[index].tobytes())
+
+    def blocks_in(self, box: Box) -> list[Block]:
+        return [Block(index, self.grid.box(index), Fill(self.fill[index])) for index in self.grid.cells_in(box)]
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """One pass's folder, with a file of each kind for a block."""
+
+    folder: Path
+
+    def save(self, kind: str, index: Sequence[int], arrays: Mapping[str, NDArray[Any]]) -> None:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, array in arrays.items():
+                plain = io.BytesIO()
+                np.save(plain, array)
+                archive.writestr(name, _CODEC.encode(plain.getbuffer()))
+        self.write(self._path(kind, index), content.getvalue())
+
+    @contextmanager
+    def open(self, kind: str, index: Sequence[int]) -> Iterator[Arrays]:
+        path = self._path(kind, index)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                yield lambda name: np.asarray(np.load(io.BytesIO(_CODEC.decode(archive.read(name)))))
+        except (FileNotFoundError, zipfile.BadZipFile):
+            raise SheetlabError(f"{path}: is lost or damaged; remove {self.folder.parents[1]} to start again") from None
+
+    def write(self, path: Path, content: bytes) -> None:
+        """Write whole or not at all. Drafts stay in this folder, so a killed worker leaves none in the output."""
+        if not self.folder.is_dir():
+            raise SheetlabError(f"{self.folder}: a worker cannot see this folder; write where all the workers can")
+        draft = self.folder / f"{uuid.uuid4().hex}.draft"
+        try:
+            draft.write_bytes(content)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(path)
+        except OSError as error:
+            job = self.folder.parents[1]
+            raise SheetlabError(f"{job}: {error.strerror}; the same command resumes the job") from None
+
+    def _path(self, kind: str, index: Sequence[int]) -> Path:
+        return self.folder / str(index[0]) / ".".join([*map(str, index[1:]), kind])
+
+
+@dataclass(frozen=True)
+class MaskFiles:
+    """A mask on disk. Blocks are cut `rim` voxels inside each face, so that a halo decompresses only what it needs."""
+
+    scratch: Scratch
+    rim: int
+
+    def save(self, index: Index, box: Box, mask: BitMask) -> Summary:
+        fill = Fill.of(mask)
+        if fill == Fill.MIXED:
+            grid = self._pieces(mask.shape)
+            pieces = {str(piece): mask.crop(grid.box(piece)).words for piece in grid.cells_in(whole(mask.shape))}
+            self.scratch.save("mask", index, pieces)
+        return Summary(fill)
+
+    def read(self, blocks: list[Block], box: Box) -> BitMask:
+        mask = BitMask.empty(shape_of(box))
+        for block in blocks:
+            if block.fill == Fill.FULL:
+                mask.paste(block.fill.mask(shape_of(block.box)), corner_of(relative(block.box, box)))
+            elif block.fill == Fill.MIXED:
+                grid, wanted = self._pieces(shape_of(block.box)), relative(box, block.box)
+                with self.scratch.open("mask", block.index) as pieces:
+                    for piece in grid.cells_in(wanted):
+                        place = relative(grid.box(piece), wanted)
+                        mask.paste(BitMask(pieces(str(piece)), shape_of(place)[2]), corner_of(place))
+        return mask
+
+    def _pieces(self, shape: Shape) -> Grid:
+        return Grid(tuple((0, self.rim, n - self.rim, n) if 0 < 2 * self.rim < n else (0, n) for n in shape))
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A job's files. They are under a random name, so that the running tasks of an earlier job cannot reach them."""
+
+    folder: Path
+
+    @property
+    def output(self) -> Path:
+        """Made when the first block is finished, and moved away when the last is."""
+        return self.folder / "output"
+
+    def remembered(self, name: str, find: Callable[[], Any]) -> Any:
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            write_text(path, json.dumps(find()))
+        return json.loads(path.read_bytes())
+
+    def progress(self, name: str, grid: Grid, start: Callable[[Progress], None]) -> Progress:
+        return Progress(self.folder / f"{name}.progress", grid, start)
+
+    def scratch(self, name: str) -> Scratch:
+        (self.folder / name).mkdir(exist_ok=True)
+        return Scratch(self.folder / name)
+
+
+@contextmanager
+def open_workspace(claim: Claim, name: str, job: Mapping[str, Any]) -> Iterator[Workspace]:
+    """Start a job in the folder `name`, or take up the same one. After a failure only finished work is kept."""
+    folder, job = claim.folder / name, json.loads(json.dumps(job))
+    claim.check([name])
+    begun = [output.parent for output in folder.glob("*/output")]
+    earlier = claim.origin(name) or {}
+    changed = [key for key in job if earlier.get(key) != job[key]]
+    if begun and changed:
+        raise InputError(
+            f"{folder}: holds an unfinished job with a different {' and '.join(changed)}; "
+            "finish that one, remove this folder to start again, or choose another output"
+        )
+    if not begun:
+        shutil.rmtree(claim.reserve(name, job), ignore_errors=True)
+    workspace = Workspace(begun[0] if begun else folder / uuid.uuid4().hex[:12])
+    workspace.folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield workspace
+    finally:
+        if folder.exists() and not workspace.output.is_dir():
+            claim.release(name)
