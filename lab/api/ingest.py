@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..inference.patches import Patch, extent, list_patches, stitch_patches
+from ..inference.stitching import Patch, extent, list_patches, stitch_patches
 from ..io.files import PathLike
-from ..volumes.activation import activate, known_activation
 from ..volumes.cache import DEFAULT_CACHE, UNCOVERED, read_stamp, read_uncovered, write_volume
 from ..volumes.cases import choose_ids, find_cases, load_encoded, load_prediction
-from ..volumes.encoding import decode, known_encoding
+from ..volumes.encoding import activate, decode, known_activation, known_encoding
 from ..volumes.fusion import Fusion
 from ..volumes.listing import find_sources, list_volumes
 from ..volumes.outputs import check_folder, unfinished

@@ -14,9 +14,9 @@ from ..errors import InputError, SheetlabError, known_name
 from ..inference.models import Model, find_model
 from ..inference.windows import NORMALIZATIONS, Sliding
 from ..io.files import PathLike
-from ..volumes.activation import known_activation
 from ..volumes.cache import DEFAULT_CACHE, write_volume
 from ..volumes.cases import Case, find_cases
+from ..volumes.encoding import known_activation
 from ..volumes.outputs import check_folder, unfinished
 from ..volumes.stored import Axes, Shape, as_shape, shape_text
 from ..workers.pool import map_cases

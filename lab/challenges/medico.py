@@ -9,10 +9,9 @@ import numpy as np
 from ..errors import InputError, known_name, some
 from ..io.files import PathLike
 from ..io.tables import Row, read_table, read_text, rows_by_id
-from .common import paired_rows
+from .common import Floats, paired_rows
 from .medico_tracks import FPS, plain_id
 from .medico_tracks import fastest_sperm as fastest_sperm
-from .resampling import Floats
 
 TASKS = {
     "motility": ("progressive", "non_progressive", "immotile"),

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, apply, catalogue, challenge, demo, ingest, predict, score, sweep
+from . import analyze, apply, cache, catalogue, challenge, demo, score, sweep
 from .output import complain
 
 app = typer.Typer(
@@ -29,8 +29,8 @@ app.add_typer(challenge.app, name="challenge")
 app.command()(analyze.analyze)
 app.command()(analyze.recommend)
 app.command()(apply.apply)
-app.command()(ingest.ingest)
-app.command()(predict.predict)
+app.command()(cache.ingest)
+app.command()(cache.predict)
 
 
 def main() -> None:

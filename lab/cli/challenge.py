@@ -1,5 +1,6 @@
-"""`sheetlab challenge`: Light My Cells, MLC 2014 and Medico. PI-CAI's commands are in challenge_picai."""
+"""`sheetlab challenge`: Light My Cells, MLC 2014, Medico and PI-CAI."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,21 +9,24 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InputError
-from . import challenge_picai
-from .challenge_output import Seed, print_estimates, print_remarks
-from .options import Json
-from .output import print_json, print_table, say
+from .options import Cases, Json, Predictions
+from .output import note, print_json, print_table, say
 
 if TYPE_CHECKING:
     from ..challenges.lightmycells import Metrics
+    from ..metrics.bootstrap import Estimate
+
 
 app = typer.Typer(help="Score four other challenges.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(challenge_picai.app)
 
+Seed = Annotated[int, Option(min=0, help="For everything random.")]
+Threshold = Annotated[float | None, Option(help="For the static mode; 0.1 by default.")]
 Images = Annotated[Path, Argument(metavar="TRUTH", help="The folder of fluorescence images.")]
 Focus = Annotated[Path | None, Option(metavar="CSV", help="Columns name, image_z and best_z; gives the 4 x 6 matrix.")]
 
 _IMAGE_METRICS = ("MAE", "PCC", "SSIM", "SSIM_alpha0", "E_dist", "C_dist")
+_MODES = "static, dynamic-fast, dynamic or dynamic-v2; add -mean for mean confidences."
+_RATES = (0.1, 0.25, 0.5, 1, 2)
 
 
 @app.command()
@@ -54,7 +58,7 @@ def lightmycells(
         if result.beyond_matrix:
             far = [(name, z, *_values(found)) for name, row in result.beyond_matrix.items() for z, found in row.items()]
             print_table(("organelle", "planes", *_IMAGE_METRICS), far, title="\nBeyond the matrix")
-    print_remarks(result.warnings, result.readings)
+    _print_remarks(result.warnings, result.readings)
 
 
 def _values(metrics: "Metrics") -> list[float | None]:
@@ -82,7 +86,7 @@ def lightmycells_rank(
         print_json({"standings": list(map(asdict, standings)), "warnings": warnings, "readings": readings})
     else:
         print_table(("place", "team", "mean rank"), [(row.place, row.team, row.mean_rank) for row in standings])
-    print_remarks(warnings, readings)
+    _print_remarks(warnings, readings)
 
 
 @app.command()
@@ -102,7 +106,7 @@ def mlc2014(
         print_json(asdict(result))
     else:
         for place, (name, found) in enumerate(result.tasks.items()):
-            print_estimates(found.metrics, "\n" * place + f"The {name} task, {found.subjects} subjects")
+            _print_estimates(found.metrics, "\n" * place + f"The {name} task, {found.subjects} subjects")
             if found.ties:
                 say(f"{found.ties} at exactly 0.5 took a coin toss; expected accuracy {found.expected_accuracy:.4f}")
             if found.claims:
@@ -110,7 +114,7 @@ def mlc2014(
                 rows = [(c.file, c.metric, c.estimate, c.difference, words[c.within_interval]) for c in found.claims]
                 header = ("file", "metric", "estimate", "minus result", "in interval")
                 print_table(header, rows, title="\nThe entrant's own estimates")
-    print_remarks(result.warnings, result.readings)
+    _print_remarks(result.warnings, result.readings)
 
 
 @app.command()
@@ -146,7 +150,7 @@ def medico(
             f"\nFrame time, over {time.of}: minimum {time.minimum:.4g} s, average {time.average:.4g} s, "
             f"maximum {time.maximum:.4g} s ({'real time' if time.real_time else 'slower than real time'})"
         )
-    print_remarks(result.warnings, result.readings)
+    _print_remarks(result.warnings, result.readings)
 
 
 @app.command()
@@ -173,4 +177,117 @@ def medico_fastest(
             )
         ]
         print_table(("fastest in", "by speed", "video", "viewpoint", "track", result.unit), rows)
-    print_remarks([], result.readings)
+    _print_remarks([], result.readings)
+
+
+@app.command()
+def picai(
+    predictions: Predictions,
+    truth: Annotated[Path, Argument(metavar="TRUTH", help="A label, or a folder of labels.")],
+    extract: Annotated[
+        str | None, Option(metavar="MODE", help=f"The predictions are softmax volumes: {_MODES}")
+    ] = None,
+    threshold: Threshold = None,
+    min_overlap: Annotated[float, Option(help="The least overlap that makes a hit.")] = 0.1,
+    overlap: Annotated[str, Option(help="iou or dice.")] = "iou",
+    case_confidence: Annotated[str, Option(help="max or bayesian.")] = "max",
+    count_duplicates: Annotated[
+        bool, Option("--count-duplicates", help="A second candidate on a lesion is a false positive.")
+    ] = False,
+    strict: Annotated[bool, Option("--strict", help="Refuse every map that breaks the challenge's rule.")] = False,
+    cases: Cases = None,
+    case_scores: Annotated[Path | None, Option(metavar="FILE", help="For AUROC: JSON, or a CSV of id, score.")] = None,
+    weights: Annotated[Path | None, Option(metavar="FILE", help="Case weights: JSON, or a CSV of id, weight.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the PR and FROC curves: PNG, SVG or PDF.")] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """PI-CAI: AP, AUROC and the ranking score."""
+    from ..challenges.picai import Extractor, Matcher, plot_curves, score
+    from ..challenges.picai.scoring import plot_path
+
+    if plot:
+        plot_path(plot)
+    if threshold is not None and not extract:
+        raise InputError("--threshold goes with --extract static")
+    result = score(
+        predictions,
+        truth,
+        matcher=Matcher(min_overlap, overlap, case_confidence, count_duplicates, strict),
+        extractor=Extractor(extract, threshold) if extract else None,
+        cases=cases,
+        case_scores=case_scores,
+        weights=weights,
+        seed=seed,
+    )
+    if json:
+        print_json(asdict(result))
+    else:
+        title = (
+            f"{len(result.cases)} cases; true positives {result.true_positives}, "
+            f"false positives {result.false_positives}, missed lesions {result.false_negatives}"
+        )
+        _print_estimates({"score": result.score, "AP": result.ap, "AUROC": result.auroc}, title)
+        if result.ap.value is not None:
+            say()
+            row = ("sensitivity", *map(result.curves.sensitivity_at, _RATES))
+            print_table(("false positives a case", *map(str, _RATES)), [row])
+    _print_remarks(result.warnings, result.readings)
+    if plot:
+        plot_curves(result, plot)
+
+
+@app.command()
+def picai_extract(
+    softmax: Annotated[Path, Argument(metavar="SOFTMAX", help="A volume, or a folder of volumes.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the detection maps.")],
+    mode: Annotated[str, Option(help=_MODES)] = "dynamic-fast",
+    threshold: Threshold = None,
+    min_voxels: Annotated[int, Option(help="A candidate must have more voxels than this.")] = 10,
+    max_candidates: Annotated[int, Option(help="For dynamic and dynamic-v2.")] = 5,
+    factor: Annotated[float, Option(help="The dynamic modes cut at the peak over this.")] = 2.5,
+    decimals: Annotated[int | None, Option(help="Round confidences to this many.")] = None,
+    keep_adjacent: Annotated[bool, Option("--keep-adjacent", help="Keep candidates that touch another.")] = False,
+    cases: Cases = None,
+    json: Json = False,
+) -> None:
+    """PI-CAI: turn softmax volumes into detection maps."""
+    from ..challenges.picai import Extractor, extract_files
+
+    extractor = Extractor(mode, threshold, min_voxels, max_candidates, factor, decimals, not keep_adjacent)
+    found = extract_files(softmax, out, extractor, cases=cases)
+    if json:
+        print_json({case: list(map(asdict, candidates)) for case, candidates in found.items()})
+    else:
+        rows = [(case, len(kept), max((c.confidence for c in kept), default=None)) for case, kept in found.items()]
+        print_table(("case", "candidates", "highest confidence"), rows)
+
+
+@app.command()
+def picai_validate(
+    maps: Annotated[Path, Argument(metavar="MAPS", help="A detection map, or a folder of them.")],
+    images: Annotated[Path | None, Option(metavar="DIR", help="T2W images whose shapes the maps must have.")] = None,
+    json: Json = False,
+) -> None:
+    """PI-CAI: check detection maps; fails if one is invalid."""
+    from ..challenges.picai import validate_files
+
+    problems = validate_files(maps, images)
+    if json:
+        print_json(problems)
+    else:
+        print_table(("case", "verdict"), [(case, "; ".join(found) or "valid") for case, found in problems.items()])
+    if invalid := sum(map(bool, problems.values())):
+        raise InputError(f"{maps}: {invalid} of {len(problems)} detection maps are invalid")
+
+
+def _print_estimates(estimates: Mapping[str, "Estimate"], title: str) -> None:
+    rows = [(name, found.value, found.low, found.high, found.dropped) for name, found in estimates.items()]
+    print_table(("metric", "value", "95% from", "to", "resamples dropped"), rows, title=title)
+
+
+def _print_remarks(warnings: Iterable[str], readings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"warning: {warning}")
+    for reading in readings:
+        note(f"our reading: {reading}")

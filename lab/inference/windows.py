@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..volumes.activation import activate
-from ..volumes.encoding import as_probabilities
+from ..volumes.encoding import activate, as_probabilities
 from ..volumes.stored import Axes, Shape, naming, shape_text
-from .stitcher import Stitcher
+from .stitching import Stitcher
 
 if TYPE_CHECKING:
     from ..kernels.bits import Probabilities

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, known_name
+from .stored import Axes
 
 if TYPE_CHECKING:
     from ..kernels.bits import Probabilities
+
 
 ENCODINGS = {
     "nonzero": "every value but 0 is surface, as on Kaggle",
@@ -26,6 +28,7 @@ ENCODINGS = {
 _FULL_SCALE = {"mask": 1, "uint8": 255, "uint16": 65535}
 _ROUNDING = 1e-3  # one float16 step above 1, where averaging or resampling can leave a probability
 _BITS_OF_ONE = 0x3F800000
+ACTIVATIONS = ("sigmoid", "softmax")
 
 
 def as_probabilities(array: ArrayLike, encoding: str | None = None) -> "Probabilities":
@@ -123,3 +126,26 @@ def _check_whole_numbers(block: NDArray[Any], encoding: str) -> None:
             f"holds {block.dtype.name} values from {lowest:.5g} to {highest:.5g}, which do not fit the encoding "
             f"{encoding!r} (whole numbers from 0 to {top}); choose another --encoding, or save probabilities"
         )
+
+
+def known_activation(name: str | None) -> str | None:
+    return None if name is None else known_name("activation", name, ACTIVATIONS)
+
+
+def activate(logits: NDArray[Any], activation: str) -> "Probabilities":
+    """The sigmoid of the surface's logit, or its share of the softmax over the classes."""
+    axes = Axes.of(logits.shape)
+    surface = logits[axes.index()]
+    if activation == "sigmoid":
+        rivals = [np.zeros((), np.float32)]
+    elif axes.classes is None:
+        raise InputError(f"has shape {logits.shape}, with no class axis to take a softmax over; use sigmoid")
+    else:
+        rivals = [logits[axes.index(channel=channel)] for channel in range(logits.shape[axes.classes]) if channel != 1]
+    # 1 / (1 + sum of exp(rival - surface)) needs no shift to be stable: an overflow gives the right answer, 0.
+    total = np.ones(axes.shape, np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for rival in rivals:
+            lead = np.subtract(rival, surface, dtype=np.float32)
+            total += np.exp(lead, out=lead)
+    return decode(np.reciprocal(total, out=total), "probability")

@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from sheetlab import InputError
 from sheetlab.challenges import mlc2014
-from sheetlab.challenges.mlc2014_files import Text, read_estimates
+from sheetlab.challenges.mlc2014 import Text, read_estimates
 
 TRUTH = "SID,Label\nSbj1,0\nSbj2,0\nSbj3,1\nSbj4,1\nSbj10,1\n"
 PREDICTED = "SID,Label\nSbj1,0.1\nSbj2,0.6\nSbj3,0.5\nSbj4,0.9\nSbj10,0.7\n"

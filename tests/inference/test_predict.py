@@ -11,7 +11,7 @@ from scipy import signal
 import sheetlab
 from shapes import seeds
 from sheetlab.errors import InputError, SheetlabError
-from sheetlab.inference.stitcher import Stitcher
+from sheetlab.inference.stitching import Stitcher
 from sheetlab.inference.windows import Sliding
 from sheetlab.volumes.cache import read_stamp
 from sheetlab.volumes.read import read_array

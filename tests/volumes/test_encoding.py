@@ -6,8 +6,7 @@ from scipy import special
 
 from shapes import seeds
 from sheetlab.errors import InputError
-from sheetlab.volumes.activation import activate
-from sheetlab.volumes.encoding import as_probabilities, decide_encoding, decode
+from sheetlab.volumes.encoding import activate, as_probabilities, decide_encoding, decode
 from sheetlab.volumes.fusion import WAYS, Fusion
 from sheetlab.volumes.stored import Axes
 

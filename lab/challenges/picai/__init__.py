@@ -3,8 +3,7 @@
 from .extraction import Candidate, Extraction, Extractor
 from .files import extract_files, validate_files
 from .matching import CaseResult, Detection, Matcher, validate
-from .plot import plot_curves
-from .scoring import Curves, Result, score
+from .scoring import Curves, Result, plot_curves, score
 
 __all__ = [
     "Candidate",

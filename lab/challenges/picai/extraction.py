@@ -10,7 +10,7 @@ from ...errors import InputError, known_name
 from ...kernels.bits import BitMask
 from ...kernels.components import Components, label
 from ...kernels.morphology import box, dilate
-from ..resampling import Floats
+from ..common import Floats
 
 MODES = ("static", "dynamic-fast", "dynamic", "dynamic-v2")
 STATIC_THRESHOLD = 0.1

@@ -10,7 +10,7 @@ from ...errors import InputError, known_name
 from ...kernels.bits import BitMask
 from ...kernels.components import Components, contingency, label
 from ...volumes.stored import naming, shape_text
-from ..resampling import Floats
+from ..common import Floats
 from .extraction import Blobs, as_volume
 
 MAX_PAIRS = 10_000_000
