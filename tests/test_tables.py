@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sheetlab import InputError
+from sheetlab.challenges.tables import read_table
 from sheetlab.io import tables
-from sheetlab.io.tables import read_ids, read_table, rows_by_id, write_table
+from sheetlab.io.tables import read_ids, rows_by_id, write_table
 
 
 @pytest.fixture
@@ -81,9 +82,9 @@ def test_a_header_that_contradicts_the_positions_is_refused(saved):
         values(saved("size,id\n2.5,1\n"), by_position=True)
 
 
-def test_an_optional_column_may_be_absent(saved):
-    (row,) = read_table(saved("id,fold\n1,2\n"), ["id"], optional=["fold", "weight"])
-    assert (row.integer("fold"), row.get("weight")) == (2, None)
+def test_a_row_holds_the_columns_that_were_asked_for(saved):
+    (row,) = read_table(saved("id,fold,weight\n1,2,3\n"), ["id", "fold"])
+    assert (row.integer("fold"), row.cells.get("weight")) == (2, None)
 
 
 @pytest.mark.parametrize(

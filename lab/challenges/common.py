@@ -1,7 +1,7 @@
 """What the scorers share: working through many files, summing up warnings, and ranked items under resampling."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
 
@@ -9,22 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, some
-from ..io.tables import Row
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 8  # each holds a few volumes or images in memory
-
-
-def paired_rows(rows: Mapping[str, Row], truth: Mapping[str, Row], column: str) -> list[Row]:
-    """`rows` in the order of `truth`, which must hold the same ids."""
-    given, wanted = (next(iter(table.values())).table.path for table in (rows, truth))
-    for these, those, lack in ((rows, truth, f"is not in {wanted}"), (truth, rows, f"is missing from {given}")):
-        if odd := [row for key, row in these.items() if key not in those]:
-            others = f"; likewise {some([row[column] for row in odd[1:]])}" if odd[1:] else ""
-            raise InputError(f"{odd[0].where}: {column} {odd[0][column]!r} {lack}{others}")
-    return [rows[key] for key in truth]
 
 
 def summarise_warnings(warnings: Iterable[tuple[str, str]]) -> list[str]:

@@ -14,10 +14,11 @@ from skimage.metrics import structural_similarity
 
 from ..errors import InputError, known_name, some
 from ..io.files import PathLike
-from ..io.tables import read_table, rows_by_id
+from ..io.tables import rows_by_id
 from ..volumes.read import read_array
 from ..volumes.stored import naming, shape_text
 from .common import Floats, in_threads, summarise_warnings
+from .tables import read_table
 
 HIGH_IS_GOOD = {"MAE": False, "PCC": True, "SSIM": True, "E_dist": False, "C_dist": False}
 """The ranked metrics. `SSIM_alpha0` is reported beside them."""

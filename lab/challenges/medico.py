@@ -8,10 +8,11 @@ import numpy as np
 
 from ..errors import InputError, known_name, some
 from ..io.files import PathLike
-from ..io.tables import Row, read_table, read_text, rows_by_id
-from .common import Floats, paired_rows
+from ..io.tables import read_text, rows_by_id
+from .common import Floats
 from .medico_tracks import FPS, plain_id
 from .medico_tracks import fastest_sperm as fastest_sperm
+from .tables import Row, paired_rows, read_table
 
 TASKS = {
     "motility": ("progressive", "non_progressive", "immotile"),
@@ -205,7 +206,7 @@ def _warnings(task: str, rows: list[Row], predicted: Floats, actual: Floats) -> 
     doubts = {"a value lies outside 0-100": ((predicted < 0) | (predicted > 100)).any(axis=1)}
     if task == "motility":
         doubts["the three shares do not sum to about 100"] = np.abs(predicted.sum(axis=1) - 100) > 2
-    path = rows[0].table.path
+    path = rows[0].path
     warnings = [
         f"{path}, row {some([str(line) for line in sorted(rows[i].line for i in np.flatnonzero(found))])}: {doubt}"
         for doubt, found in doubts.items()

@@ -8,7 +8,8 @@ from itertools import pairwise
 
 from ..errors import InputError
 from ..io.files import PathLike
-from ..io.tables import Row, is_number, read_table, rows_by_id, to_number
+from ..io.tables import is_number, rows_by_id
+from .tables import Row, read_table, to_number
 
 FPS = 50.0
 

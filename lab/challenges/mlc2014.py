@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError, known_name
 from ..io.files import PathLike
-from ..io.tables import MAX_BYTES, Row, is_number, read_table, read_text, rows_by_id, to_number
+from ..io.tables import MAX_BYTES, is_number, read_text, rows_by_id
 from ..metrics.bootstrap import Estimate, bootstrap
-from .common import Floats, Ranking, paired_rows, seeded
+from .common import Floats, Ranking, seeded
+from .tables import Row, paired_rows, read_table, to_number
 
 RESAMPLES = 10_000
 METRICS = {"binary": ("accuracy", "auc"), "continuous": ("rmse", "r")}

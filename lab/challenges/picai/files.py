@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 
 from ...errors import InputError, SheetlabError, some
 from ...io.files import PathLike, refuse_overwriting, replacing
-from ...io.tables import ID_HEADERS, read_ids, read_table, read_text, rows_by_id
+from ...io.tables import ID_HEADERS, read_ids, read_text, rows_by_id
 from ...volumes.listing import is_collection, list_locations
 from ...volumes.read import Location, reading, suffix_of
 from ...volumes.stored import Axes, naming, shape_text
 from ..common import in_threads
+from ..tables import read_table
 from .extraction import Candidate, Extractor, Volume
 from .matching import validate
 
