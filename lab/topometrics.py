@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from .errors import InputError
 from .kernels.bits import BitMask
 from .metrics.composite import MetricSettings, feature_f1
-from .metrics.scorer import PreparedLabel, require_same_shape
+from .metrics.scorer import PreparedLabel, ignored_voxels, require_same_shape
 
 __all__ = ["LeaderboardReport", "TopoReport", "VOIReport", "compute_leaderboard_score"]
 
@@ -68,11 +68,7 @@ def compute_leaderboard_score(
     require_same_shape(predictions.shape, labels.shape)
     if labels.ndim != 3 or not labels.size:
         raise InputError(f"the volumes must be 3D and not empty, not of shape {labels.shape}")
-    if ignore_mask is not None:
-        require_same_shape(np.shape(ignore_mask), labels.shape, "ignore_mask")
-        ignored = BitMask.pack(np.asarray(ignore_mask, np.bool_))
-    else:
-        ignored = BitMask.empty(labels.shape) if ignore_label is None else BitMask.where(labels, np.equal, ignore_label)
+    ignored = ignored_voxels(labels, ignore_mask, ignore_label)
 
     asked = [0, 1, 2] if dims is None else list(dims)
     weights = [float(weight) if 0 < weight < math.inf else 0.0 for weight in combine_weights][:3]
@@ -117,15 +113,13 @@ def compute_leaderboard_score(
 
 def _foreground(volume: NDArray[Any], threshold: float | None) -> BitMask:
     """NaN counts as 0."""
+    if threshold is None and volume.dtype.kind == "f":
+        return BitMask.above(volume, 0) | BitMask.where(volume, np.less, 0)
     if threshold is None:
-        return (
-            BitMask.above(volume, 0) | BitMask.where(volume, np.less, 0)
-            if volume.dtype.kind == "f"
-            else BitMask.where(volume, np.not_equal, volume.dtype.type(0))
-        )
-    return (
-        BitMask.above(volume, threshold) if threshold >= 0 else ~BitMask.where(volume, np.less_equal, float(threshold))
-    )
+        return BitMask.where(volume, np.not_equal, volume.dtype.type(0))
+    if threshold < 0:
+        return ~BitMask.where(volume, np.less_equal, float(threshold))
+    return BitMask.above(volume, threshold)
 
 
 def _by_dimension(weights: Iterable[float] | Mapping[int, float] | None, dims: list[int]) -> dict[int, float]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ..io.files import PathLike
 from ..registry.operation import Operation, all_operations
-from ..strategy.catalogue import named_strategies
-from ..strategy.chain import Strategy, load_modules
+from ..strategy.catalogue import load_modules, named_strategies
+from ..strategy.chain import Strategy
 
 
 def list_operations(modules: PathLike | Iterable[PathLike] = ()) -> list[Operation]:

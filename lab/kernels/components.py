@@ -48,6 +48,10 @@ class Components:
     """Each run's component."""
     count: int
 
+    @property
+    def shape(self) -> Shape:
+        return self.mask.shape
+
     @cached_property
     def sizes(self) -> Indices:
         return _sizes(self.mask.words.reshape(-1), self.labels, np.zeros(self.count, np.int64))
@@ -114,9 +118,8 @@ class Components:
         return aligned.window((0, 0, x0 % 64), (z1 - z0, y1 - y0, x1 - x0))
 
     def _draw(self, keep: Mask, corner: Shape, shape: tuple[int, ...], width: int) -> BitMask:
-        return BitMask(
-            _select(self.mask.words, self.first, self.labels, keep, corner, np.empty(shape, np.uint64)), width
-        )
+        words = _select(self.mask.words, self.first, self.labels, keep, corner, np.empty(shape, np.uint64))
+        return BitMask(words, width)
 
     def to_array(self) -> NDArray[np.uint32]:
         """A volume of labels as SciPy numbers them: 0 for background, then component + 1."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box
@@ -45,6 +45,14 @@ class PreparedLabel:
         return Score.from_terms(self.surface_dice(mask), split, merge, counts, self.settings)
 
 
+def ignored_voxels(label: NDArray[Any], ignore_mask: ArrayLike | None, ignore_label: float | None) -> BitMask:
+    """As in the official scorer, a mask replaces the label's own value."""
+    if ignore_mask is None:
+        return BitMask.empty(label.shape) if ignore_label is None else BitMask.where(label, np.equal, ignore_label)
+    require_same_shape(np.shape(ignore_mask), label.shape, "ignore_mask")
+    return BitMask.pack(np.asarray(ignore_mask, np.bool_))
+
+
 def require_same_shape(prediction: tuple[int, ...], label: tuple[int, ...], what: str = "prediction") -> None:
     if prediction != label:
         raise InputError(f"the {what} has shape {prediction} but the label has {label}")
@@ -77,20 +85,14 @@ class Scorer:
         **settings: Any,
     ) -> None:
         self.settings = MetricSettings.of(**settings)
-        self._threshold, self._encoding = fg_threshold or 0.0, encoding
+        self._threshold, self._encoding = 0.0 if fg_threshold is None else float(fg_threshold), encoding
         if not 0 <= self._threshold <= 1:
             raise InputError(f"fg_threshold must be from 0 to 1, not {fg_threshold}")
         label = np.asarray(label)
         if label.ndim != 3 or not label.size:
             raise InputError(f"the label must be a (z, y, x) volume, not an array of shape {label.shape}")
         label = checked_label(label, self.settings.ignore_label)
-        if ignore_mask is not None:
-            require_same_shape(np.shape(ignore_mask), label.shape, "ignore_mask")
-            ignored = BitMask.pack(np.asarray(ignore_mask, np.bool_))
-        elif self.settings.ignore_label is not None:
-            ignored = BitMask.where(label, np.equal, self.settings.ignore_label)
-        else:
-            ignored = BitMask.empty(label.shape)
+        ignored = ignored_voxels(label, ignore_mask, self.settings.ignore_label)
         self.label = PreparedLabel(BitMask.where(label, np.not_equal, 0), ignored, self.settings)
 
     def __call__(self, prediction: ArrayLike | BitMask) -> Score:
@@ -115,10 +117,8 @@ class Scorer:
             if encoding == "mask":
                 return BitMask.pack(volume) if volume.dtype == np.bool_ else BitMask.where(volume, np.not_equal, 0)
             if encoding == "uint8" and volume.dtype == np.uint8:
-                below = int(
-                    np.count_nonzero(decode(np.arange(256, dtype=np.uint8), encoding) <= float(self._threshold))
-                )
-                return BitMask.where(volume, np.greater_equal, below)
+                levels = decode(np.arange(256, dtype=np.uint8), encoding)
+                return BitMask.where(volume, np.greater_equal, int(np.count_nonzero(levels <= self._threshold)))
             return BitMask.above(decode(volume, encoding), self._threshold)
         except InputError as error:
             raise InputError(f"the prediction {error}") from None

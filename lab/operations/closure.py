@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from ..kernels.bits import BitMask, Probabilities
 from ..kernels.filters import grey_closing
 from ..kernels.morphology import ball, box, disk, plugged
-from ..morphology.holes import faults, grow_each_sheet
-from ..morphology.shaping import AXES, closed, peeled
+from ..morphology.shaping import AXES, closed, faults, grow_each_sheet, peeled
 from ..registry.operation import operation
 from ..registry.parameters import Range, SheetSize
 from ..registry.selection import Selection
@@ -46,7 +45,10 @@ def adaptive_closing(
     def best_closing(sheet: BitMask) -> BitMask:
         best, fewest = sheet, faults(sheet)
         for footprint in footprints:
-            if fewest and (found := faults(candidate := closed(sheet, footprint))) < fewest:
+            if not fewest:
+                break
+            candidate = closed(sheet, footprint)
+            if (found := faults(candidate)) < fewest:
                 best, fewest = candidate, found
         return best
 

@@ -8,7 +8,7 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
 from ..kernels.confidence import mean_probabilities, recut
 from ..kernels.morphology import vote_along_z
-from ..morphology.holes import grow_each_sheet, patched, slice_holes
+from ..morphology.shaping import grow_each_sheet, patched, slice_holes
 from ..registry.operation import operation
 from ..registry.parameters import Range, SheetSize
 

@@ -8,7 +8,7 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
 from ..kernels.filters import gaussian, gaussian_radius, perona_malik, plate_response
 from ..kernels.histograms import ranked_value
-from ..morphology.holes import faults
+from ..morphology.shaping import faults
 from ..registry.operation import operation
 from ..registry.parameters import Range, SheetSize
 from ..registry.selection import Selection
@@ -72,8 +72,7 @@ def hysteresis(
     high: Annotated[float, Range(0, 1, search=(0.7, 0.95), step=0.01)] = 0.85,
 ) -> Selection:
     """Keep the 26-connected parts above `low` that hold a voxel above `high`."""
-    seeds = BitMask.above(probabilities, high)
-    return Selection(BitMask.above(probabilities, low), lambda parts: parts.marked > 0, marked=seeds)
+    return Selection(BitMask.above(probabilities, low), keep=BitMask.above(probabilities, high))
 
 
 @operation(reach=lambda sigma, rounds: rounds * gaussian_radius(sigma))

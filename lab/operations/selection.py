@@ -81,7 +81,7 @@ def connected_threshold(
     np.subtract(probabilities, contrast, out=contrast)
     seeds = BitMask.above(probabilities, high)
     passable = BitMask.above(contrast, offset) & BitMask.above(probabilities, low)
-    return Selection(passable | seeds, lambda parts: parts.marked > 0, marked=seeds)
+    return Selection(passable | seeds, keep=seeds)
 
 
 @operation(reach="window")

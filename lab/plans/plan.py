@@ -20,8 +20,15 @@ from ..kernels.bits import BitMask, Mask
 from ..kernels.histograms import Tally
 from ..morphology.features import checksum, kind_of, mask_features, prediction_measures
 from ..strategy.cache import Recipe, StepCache
-from ..strategy.catalogue import find_strategy, named_strategies, named_strategy, names_a_file
-from ..strategy.chain import Strategy, StrategyEntry, read_strategy
+from ..strategy.catalogue import (
+    StrategyEntry,
+    find_strategy,
+    named_strategies,
+    named_strategy,
+    names_a_file,
+    read_strategy,
+)
+from ..strategy.chain import Strategy
 from ..volumes.encoding import as_probabilities
 from .chooser import Choice, Chooser
 

@@ -12,16 +12,24 @@ Value = bool | int | float | str
 
 @dataclass(frozen=True)
 class Range:
-    """A number's valid values, ends included, and the part of them that a sweep searches by default.
+    """A number's valid values, used as `radius: Annotated[int, Range(0, 16, search=(1, 4))] = 2`.
 
-    Used as `radius: Annotated[int, Range(0, 16, search=(1, 4))] = 2`. Without `search`, a sweep keeps the default.
+    Parameters
+    ----------
+    low, high : float
+        The ends, which are valid too.
+    search : (float, float), optional
+        What a sweep searches by default. Without it, a sweep keeps the parameter's default.
+    step : float, optional
+        The grid that a sweep stays on, so that trials can share work.
+    log : bool
+        Whether a sweep searches on a logarithmic scale.
     """
 
     low: float
     high: float
     search: tuple[float, float] | None = None
     step: float | None = None
-    """The grid that a sweep stays on, so that trials can share work."""
     log: bool = False
 
 
@@ -54,7 +62,8 @@ class Parameter:
             declared = cls(name, base, base(default), ranges[0])
         else:
             raise InputError(f"annotate {name!r} as bool, Literal[...] or Annotated[int or float, Range(low, high)]")
-        for value in (default, *(ranges[0].search or () if ranges else ())):
+        searched = declared.range.search if declared.range else None
+        for value in (default, *(searched or ())):
             declared.check(value)
         return declared
 

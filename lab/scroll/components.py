@@ -9,7 +9,7 @@ Full blocks have no files. Each group of them that touch, such as absent backgro
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -30,7 +30,7 @@ _MOST_AXES = {6: 1, 18: 2, 26: 3}
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """`Parts` as a table with a row for each component: size, marked voxels, first corner, end."""
+    """`Parts` as a table with a row for each component: size, seeds held, first corner, end."""
 
     shape: Shape
     table: Indices
@@ -40,28 +40,25 @@ class Totals:
         return self.table[:, 0]
 
     @property
-    def marked(self) -> Indices:
-        return self.table[:, 1]
-
-    @property
     def boxes(self) -> Indices:
         return self.table[:, 2:].reshape(-1, 2, 3)
 
+    def verdicts(self, selection: Selection) -> Mask:
+        return self.table[:, 1] > 0 if isinstance(selection.keep, BitMask) else selection.keep(self)
+
 
 def cropped(selection: Selection, box: Box) -> Selection:
-    if shape_of(box) == selection.among.shape:
-        return selection
-    marked, onto = (mask and mask.crop(box) for mask in (selection.marked, selection.onto))
-    return Selection(selection.among.crop(box), selection.keep, selection.connectivity, marked, onto)
+    masks = {name: mask.crop(box) for name, mask in vars(selection).items() if isinstance(mask, BitMask)}
+    return replace(selection, **masks)  # type: ignore[arg-type]
 
 
 def summarise(selection: Selection) -> Summary:
     """A block counts as mixed if any of the selection's masks is."""
-    masks = selection.among, selection.marked, selection.onto
-    among, marked, onto = (Fill.EMPTY if mask is None else Fill.of(mask) for mask in masks)
-    if Fill.MIXED in (among, marked, onto):
+    masks = selection.among, selection.seeds, selection.onto
+    among, seeds, onto = (Fill.EMPTY if mask is None else Fill.of(mask) for mask in masks)
+    if Fill.MIXED in (among, seeds, onto):
         return Summary(Fill.MIXED)
-    return Summary(among, marked == Fill.FULL, onto == Fill.FULL)
+    return Summary(among, seeds == Fill.FULL, onto == Fill.FULL)
 
 
 def label_block(selection: Selection, index: Index, box: Box, shape: Shape, scratch: Scratch) -> Summary:
@@ -69,16 +66,16 @@ def label_block(selection: Selection, index: Index, box: Box, shape: Shape, scra
     summary = summarise(selection)
     if summary.fill != Fill.MIXED:
         return summary
-    parts = selection.parts()
-    marked = np.zeros_like(parts.sizes) if selection.marked is None else parts.marked
-    table = np.column_stack([parts.sizes, marked, (parts.boxes + corner_of(box)).reshape(-1, 6)])
+    parts = label(selection.among, selection.connectivity)
+    seeds = parts.overlap(selection.seeds) if selection.seeds else np.zeros_like(parts.sizes)
+    table = np.column_stack([parts.sizes, seeds, (parts.boxes + corner_of(box)).reshape(-1, 6)])
     is_open = np.asarray(faces_touched(parts.boxes, parts.shape).any(axis=(1, 2)))
     numbers = np.cumsum(is_open).astype(np.min_scalar_type(is_open.sum()))
     arrays = {
-        "settled": selection.draw(parts, selection.keep(Totals(shape, table)) & ~is_open).words,
-        "open": parts.components.select(is_open).words,
+        "settled": selection.draw(parts, Totals(shape, table).verdicts(selection) & ~is_open).words,
+        "open": parts.select(is_open).words,
         "table": table[is_open],
-        **{f"{axis},{side}": _face(parts.components, numbers, axis, side) for axis in range(3) for side in (-1, 1)},
+        **{f"{axis},{side}": _face(parts, numbers, axis, side) for axis in range(3) for side in (-1, 1)},
     }
     scratch.save("parts", index, arrays)
     return summary
@@ -175,11 +172,11 @@ def _group_table(blocks: Progress, groups: Indices, count: int) -> Indices:
     """A row of `Totals` for each group of full blocks."""
     table = np.zeros((count, 8), np.int64)
     depths, heights, widths = map(np.diff, blocks.grid.edges)
-    for depth, numbers, marked in zip(depths, groups, blocks.marked, strict=True):
+    for depth, numbers, seeded in zip(depths, groups, blocks.seeded, strict=True):
         full = numbers > 0
         sizes = depth * np.outer(heights, widths)[full]
         np.add.at(table[:, 0], numbers[full] - 1, sizes)
-        np.add.at(table[:, 1], numbers[full] - 1, np.where(marked[full], sizes, 0))
+        np.add.at(table[:, 1], numbers[full] - 1, np.where(seeded[full], sizes, 0))
     for row, cells in zip(table, scipy.ndimage.find_objects(groups), strict=True):
         bounds = [(edges[span.start], edges[span.stop]) for edges, span in zip(blocks.grid.edges, cells, strict=True)]
         row[2:] = np.transpose(bounds).ravel()
@@ -208,7 +205,7 @@ def _sweep(
         goes_on &= end < shape[0]
         onward = (np.cumsum(goes_on) - 1)[sets]
         counts = np.array([len(carried), *map(len, tables)])
-        saved = {"keep": selection.keep(totals)[sets], "goes_on": goes_on[sets], "onward": onward, "counts": counts}
+        saved = {"keep": totals.verdicts(selection)[sets], "goes_on": goes_on[sets], "onward": onward, "counts": counts}
         scratch.save("layer", [z], saved)
         carried, group_nodes, earlier_starts, earlier_onward = table[goes_on], onward[group_nodes], starts, onward
 

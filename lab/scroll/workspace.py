@@ -47,8 +47,8 @@ class Summary(NamedTuple):
     """What a worker reports of a finished block."""
 
     fill: Fill
-    marked: bool = False
-    """In a selection's block that is not mixed: whether its `marked` mask is full. Likewise for `onto`."""
+    seeded: bool = False
+    """In a selection's block that is not mixed: whether it is full of seeds. Likewise for its `onto`."""
     onto: bool = False
     voxels: int = 0
     """In the last pass: how many are on."""
@@ -65,13 +65,13 @@ class Progress:
     """A pass's summaries, as one table for each field. Each is written through to a file as its block is finished."""
 
     # `done` comes last, so that a record that was cut short counts as not done.
-    _RECORD = np.dtype([("fill", "u1"), ("marked", "?"), ("onto", "?"), ("voxels", "<i8"), ("done", "?")])
+    _RECORD = np.dtype([("fill", "u1"), ("seeded", "?"), ("onto", "?"), ("voxels", "<i8"), ("done", "?")])
 
     def __init__(self, path: Path, grid: Grid, start: Callable[["Progress"], None]) -> None:
         """Open the file or, if there is none, make it from what `start` settles."""
         self.grid, self._path = grid, path
         self._records = np.zeros(grid.counts, self._RECORD)
-        self.fill, self.marked, self.onto = (self._records[name] for name in ("fill", "marked", "onto"))
+        self.fill, self.seeded, self.onto = (self._records[name] for name in ("fill", "seeded", "onto"))
         self.voxels, self.done = self._records["voxels"], self._records["done"]
         if path.exists():
             self._records[...] = np.fromfile(path, self._RECORD).reshape(grid.counts)

@@ -15,8 +15,8 @@ from ..io.documents import Document, Place, Schema
 from ..io.files import PathLike
 from ..metrics.composite import MetricSettings
 from ..registry.operation import Operation
-from ..strategy.catalogue import FAMILIES, family_members, names_a_file
-from ..strategy.chain import Strategy, load_modules
+from ..strategy.catalogue import FAMILIES, family_members, load_modules, names_a_file
+from ..strategy.chain import Strategy
 from ..volumes.cases import Cases, find_cases
 from ..volumes.fusion import Fusion
 from .space import Chain, OpenStep

@@ -14,7 +14,8 @@ from ..io.documents import Document
 from ..io.files import PathLike
 from ..metrics.bootstrap import ENOUGH_CASES, Gain
 from ..metrics.composite import MetricSettings, Score, mean_score
-from ..strategy.chain import Strategy, read_strategy, step_text
+from ..strategy.catalogue import read_strategy
+from ..strategy.chain import Strategy, step_text
 from .pruning import is_beaten
 from .storage import FILE_NAME, PREDICTION, Store
 from .trials import Candidate, Result, RunCase, StepEffect, Trial, Winner, objective_of, rank_key, state_of

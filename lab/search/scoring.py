@@ -18,7 +18,8 @@ from ..io.documents import Document
 from ..kernels.jit import clock
 from ..metrics.composite import MetricSettings, Score
 from ..morphology.features import mask_features, prediction_features
-from ..strategy.chain import Strategy, read_strategy
+from ..strategy.catalogue import read_strategy
+from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
 from ..workers.pool import CasesFailed, Failure, Job, Pool, timeout_for

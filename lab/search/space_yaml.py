@@ -14,8 +14,8 @@ from ..errors import InputError, known_name, plain_name
 from ..io.documents import Document, Place, Schema
 from ..registry.operation import Kind, Operation
 from ..registry.parameters import Parameter, Range, Value
-from ..strategy.catalogue import find_strategy
-from ..strategy.chain import MAX_STEPS, Strategy, next_kind, require_mask, split_step
+from ..strategy.catalogue import MAX_STEPS, find_strategy, split_step
+from ..strategy.chain import Strategy, next_kind, require_mask
 from ..volumes.cases import check_fusion
 from ..volumes.fusion import WAYS, Fusion
 from .space import Branch, Chain, Knob, Node, OpenFusion, OpenStep

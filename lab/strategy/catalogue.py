@@ -1,17 +1,87 @@
-"""The registry of named strategies."""
+"""Reading strategies: the named ones in `strategies/`, and users' files."""
 
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from ..errors import known_name
+from ..errors import InputError, known_name
 from ..io.documents import Document, Schema
 from ..io.files import PathLike
-from .chain import Strategy, StrategyEntry, read_strategy
+from ..registry.modules import import_user_module
+from ..registry.operation import Kind, Operation, find_operation
+from ..volumes.fusion import Fusion
+from .chain import FORMAT, Step, Strategy, next_kind
 
 FAMILIES = ("published", "repair", "threshold", "precision", "micro-hole", "ribbon", "adaptive")
 """The files of `strategies/`, in the order that they are listed."""
+MAX_STEPS = 100
+
+
+class StrategyEntry(Schema):
+    """A strategy as it stands in a file of its own, a family's file or a plan."""
+
+    name: str = ""
+    description: str = ""
+    modules: tuple[str, ...] = ()
+    fusion: Fusion | None = None
+    steps: tuple[Any, ...]
+
+    def build(self, document: Document, *place: str | int, name: str, family: str = "") -> Strategy:
+        """Check the entry at `place` in `document`. `name` serves where the entry gives none."""
+        with document.at(*place, "modules"):
+            modules = load_modules(self.modules, document.path.parent)
+        with document.at(*place, "steps"):
+            if len(self.steps) > MAX_STEPS:
+                raise InputError(f"over the limit of {MAX_STEPS} steps")
+        steps = []
+        kind: Kind = "probabilities"
+        for index, data in enumerate(self.steps):
+            steps.append(_read_step(data, document, *place, "steps", index))
+            with document.at(*place, "steps", index):
+                kind = next_kind(kind, steps[-1].operation)
+        with document.at(*place, "steps"):
+            return Strategy(self.name or name, tuple(steps), self.fusion, self.description, family, modules)
+
+
+class _StrategyFile(StrategyEntry):
+    format: Literal[1] = 1
+
+
+def read_strategy(document: Document) -> Strategy:
+    document.check_format(FORMAT)
+    return document.validate(_StrategyFile).build(document, name=document.path.stem)
+
+
+def load_modules(names: Iterable[str], folder: Path) -> tuple[str, ...]:
+    """Import users' modules, and name each so that it is found from any folder."""
+    modules = [(name, import_user_module(name, folder)) for name in names]
+    return tuple(name if module.__name__ == name else str(module.__file__) for name, module in modules)
+
+
+def split_step(data: object) -> tuple[Operation, dict[str, Any]]:
+    """A step as YAML has it, `name` or `name: {parameter: value}`, as its operation and unchecked values."""
+    if isinstance(data, str):
+        return find_operation(data), {}
+    if isinstance(data, Mapping) and len(data) == 1:
+        ((name, values),) = data.items()
+        operation = find_operation(str(name))
+        if isinstance(values, Mapping) and any(isinstance(key, int) for key in values):
+            raise InputError("a comma splits a number here; write decimals with a point, and no thousands separator")
+        if values is None or isinstance(values, Mapping):
+            return operation, {str(key): value for key, value in (values or {}).items()}
+    raise InputError("write a step as 'name' or as 'name: {parameter: value, ...}', with parameters indented under it")
+
+
+def _read_step(data: object, document: Document, *place: str | int) -> Step:
+    with document.at(*place):
+        operation, values = split_step(data)
+    for name, value in values.items():
+        with document.at(*place, operation.name, name):
+            operation.parameter(name).check(value)
+    with document.at(*place, operation.name):
+        return Step.of(operation.name, **values)
 
 
 class _FamilyFile(Schema):
@@ -25,14 +95,8 @@ def _family(family: str) -> tuple[Document, dict[str, StrategyEntry]]:
     return document, document.validate(_FamilyFile).strategies
 
 
-def _build(family: str, name: str) -> Strategy:
-    document, entries = _family(family)
-    return entries[name].build(document, "strategies", name, name=name, family=family)
-
-
 def family_members(family: str) -> list[Strategy]:
-    family = known_name("family", family, FAMILIES)
-    return [_build(family, name) for name in _family(family)[1]]
+    return [named_strategy(name) for name in _family(known_name("family", family, FAMILIES))[1]]
 
 
 def named_strategies() -> dict[str, Strategy]:
@@ -40,13 +104,11 @@ def named_strategies() -> dict[str, Strategy]:
 
 
 def named_strategy(name: str) -> Strategy:
-    families: dict[str, str] = {}
-    for family in FAMILIES:
-        if name in families:
-            break
-        families |= dict.fromkeys(_family(family)[1], family)
-    name = known_name("strategy", name, families)
-    return _build(families[name], name)
+    for family in FAMILIES:  # no further than needed: every command pays for reading these files
+        document, entries = _family(family)
+        if name in entries:
+            return entries[name].build(document, "strategies", name, name=name, family=family)
+    return named_strategy(known_name("strategy", name, [known for family in FAMILIES for known in _family(family)[1]]))
 
 
 def names_a_file(name: PathLike) -> bool:

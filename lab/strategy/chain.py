@@ -1,18 +1,17 @@
-"""A strategy: a validated chain of operations, and its form as YAML."""
+"""A strategy: a validated chain of operations, and how one is run and printed."""
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..io.documents import Document, Schema, write_yaml
+from ..io.documents import write_yaml
 from ..io.files import PathLike
 from ..kernels.bits import BitMask, Mask, Probabilities
-from ..registry.modules import import_user_module
 from ..registry.operation import Kind, Operation, find_operation
 from ..registry.parameters import Value
 from ..registry.selection import Selection
@@ -20,7 +19,6 @@ from ..volumes.encoding import as_probabilities
 from ..volumes.fusion import Fusion
 
 FORMAT = 1
-MAX_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +31,7 @@ class State:
 
 @dataclass(frozen=True)
 class Step:
-    """An operation with a value for each of its parameters."""
+    """An operation with a value for each of its parameters. Make one with `Step.of`."""
 
     name: str
     values: tuple[tuple[str, Value], ...]
@@ -46,6 +44,7 @@ class Step:
 
     @classmethod
     def of(cls, name: str, /, **values: object) -> "Step":
+        """The operation `name` with these values, which are checked, and defaults for its other parameters."""
         operation = find_operation(name)
         return cls(operation.name, tuple(operation.fill(values).items()), operation)
 
@@ -105,16 +104,25 @@ def require_mask(kind: Kind) -> None:
 
 @dataclass(frozen=True)
 class Strategy:
-    """A chain from probabilities to a mask. Two are equal when they do the same, whatever their names."""
+    """A chain from probabilities to a mask. Two are equal when they do the same, whatever their names.
+
+    Parameters
+    ----------
+    name : str
+    steps : tuple of Step
+        Those on probabilities, then one that cuts, then those on the mask.
+    fusion : Fusion, optional
+        How several models' predictions become the one that the chain starts from.
+    modules : tuple of str
+        The users' modules that define its operations: absolute paths, or dotted names.
+    """
 
     name: str = field(compare=False)
     steps: tuple[Step, ...]
     fusion: Fusion | None = None
-    """How several models' predictions become the one that the chain starts from."""
     description: str = field(default="", compare=False)
     family: str = field(default="", compare=False)
     modules: tuple[str, ...] = field(default=(), compare=False)
-    """The users' modules that define its operations: absolute paths, or dotted names."""
 
     def __post_init__(self) -> None:
         kind: Kind = "probabilities"
@@ -151,69 +159,5 @@ class Strategy:
         return {key: value for key, value in data.items() if value}
 
     def save(self, path: PathLike) -> None:
+        """Write a file that `load_strategy` reads."""
         write_yaml(Path(path), {"format": FORMAT, **self.to_data(Path(path).resolve().parent)})
-
-
-class StrategyEntry(Schema):
-    """A strategy as it stands in a file of its own, a family's file or a plan."""
-
-    name: str = ""
-    description: str = ""
-    modules: tuple[str, ...] = ()
-    fusion: Fusion | None = None
-    steps: tuple[Any, ...]
-
-    def build(self, document: Document, *place: str | int, name: str, family: str = "") -> Strategy:
-        """Check the entry at `place` in `document`. `name` serves where the entry gives none."""
-        with document.at(*place, "modules"):
-            modules = load_modules(self.modules, document.path.parent)
-        with document.at(*place, "steps"):
-            if len(self.steps) > MAX_STEPS:
-                raise InputError(f"over the limit of {MAX_STEPS} steps")
-        steps = []
-        kind: Kind = "probabilities"
-        for index, data in enumerate(self.steps):
-            steps.append(_read_step(data, document, *place, "steps", index))
-            with document.at(*place, "steps", index):
-                kind = next_kind(kind, steps[-1].operation)
-        with document.at(*place, "steps"):
-            return Strategy(self.name or name, tuple(steps), self.fusion, self.description, family, modules)
-
-
-class _StrategyFile(StrategyEntry):
-    format: Literal[1] = 1
-
-
-def read_strategy(document: Document) -> Strategy:
-    document.check_format(FORMAT)
-    return document.validate(_StrategyFile).build(document, name=document.path.stem)
-
-
-def load_modules(names: Iterable[str], folder: Path) -> tuple[str, ...]:
-    """Import users' modules, and name each so that it is found from any folder."""
-    modules = [(name, import_user_module(name, folder)) for name in names]
-    return tuple(name if module.__name__ == name else str(module.__file__) for name, module in modules)
-
-
-def split_step(data: object) -> tuple[Operation, dict[str, Any]]:
-    """A step as YAML has it, `name` or `name: {parameter: value}`, as its operation and unchecked values."""
-    if isinstance(data, str):
-        return find_operation(data), {}
-    if isinstance(data, Mapping) and len(data) == 1:
-        ((name, values),) = data.items()
-        operation = find_operation(str(name))
-        if isinstance(values, Mapping) and any(isinstance(key, int) for key in values):
-            raise InputError("a comma splits a number here; write decimals with a point, and no thousands separator")
-        if values is None or isinstance(values, Mapping):
-            return operation, {str(key): value for key, value in (values or {}).items()}
-    raise InputError("write a step as 'name' or as 'name: {parameter: value, ...}', with parameters indented under it")
-
-
-def _read_step(data: object, document: Document, *place: str | int) -> Step:
-    with document.at(*place):
-        operation, values = split_step(data)
-    for name, value in values.items():
-        with document.at(*place, operation.name, name):
-            operation.parameter(name).check(value)
-    with document.at(*place, operation.name):
-        return Step.of(operation.name, **values)
