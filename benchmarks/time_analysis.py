@@ -8,7 +8,7 @@ import numpy as np
 
 import sheetlab
 from sheetlab.metrics.bootstrap import bootstrap_interval
-from sheetlab.plans.training import folds, lessons_of
+from sheetlab.plans.training import examples_of, folds
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.cases import find_cases
 
@@ -45,11 +45,13 @@ def _swept(bench: Bench, title: str, data: Path, sweep: str) -> str:
 
 def cross_validated(run: sheetlab.Run) -> tuple[Sequence[float], ...]:
     """Each fold learns a whole plan without its cases, the decision to fall back included."""
-    learner, examples = lessons_of(run)
+    trainer, examples = examples_of(run)
     scores = []
     for training, testing in folds(examples):
-        lesson = learner.learn(training)
-        scores += [(e.scores[lesson.single_best], e.scores[lesson.pick(e)], max(e.scores.values())) for e in testing]
+        portfolio = trainer.learn(training)
+        scores += [
+            (e.scores[portfolio.single_best], e.scores[portfolio.pick(e)], max(e.scores.values())) for e in testing
+        ]
     return tuple(zip(*scores, strict=True))
 
 
@@ -106,9 +108,9 @@ def _time_recommend(bench: Bench, run: Path, mixed_run: Path) -> None:
     out, first = bench.scratch / "plan.yaml", find_cases(bench.predictions)[0].paths[0]
     bench.command("`sheetlab recommend`, 320³, without a run", "recommend", first, "--out", out)
     bench.command("`sheetlab recommend --run`, all cases", "recommend", bench.predictions, "--run", run, "--out", out)
-    learner, examples = lessons_of(sheetlab.Run.open(mixed_run))
+    trainer, examples = examples_of(sheetlab.Run.open(mixed_run))
     for copies in (1, 20):
-        bench.call(f"Learning a plan from {copies * len(examples)} cases", lambda n=copies: learner.learn(examples * n))
+        bench.call(f"Learning a plan from {copies * len(examples)} cases", lambda n=copies: trainer.learn(examples * n))
     plan = sheetlab.recommend(first, mixed_run, workers=0)
     unseen = bench.case[0][::-1].copy()
     bench.call(f"A plan of {len(plan.strategies)} strategies on an unseen 320³ case", lambda: plan(unseen))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sheetlab
 from sheetlab.report.analysis_page import write_analysis_page
-from sheetlab.search.storage import Store
+from sheetlab.search.storage import Storage
 from sheetlab.simulate import write_cases
 from sheetlab.volumes.cases import find_cases
 
@@ -51,17 +51,17 @@ def _time_report(bench: Bench, name: str, folder: Path, target: float | None = N
 def _pad(folder: Path, count: int) -> None:
     """Bring a run up to `count` trials with altered copies of its own, each stored in full on every case."""
     rng = random.Random(count)
-    with Store.open(folder) as store:
-        trials = store.trials()
+    with Storage.open(folder) as storage:
+        trials = storage.trials()
         originals = [trial for trial in trials if trial.round][:12]
-        everywhere = store.results(trials[0].key)
+        everywhere = storage.results(trials[0].key)
         for number in range(len(trials), count + len(CONFIG["baselines"])):
             trial, loss = rng.choice(originals), rng.uniform(0.001, 0.05)
-            data = store.data_of(trial.key)
-            key = store.add_strategy(
+            data = storage.data_of(trial.key)
+            key = storage.add_strategy(
                 {**data, "steps": [*data["steps"], {"remove_small_objects": {"min_size": number}}]}
             )
-            for case, result in (everywhere | store.results(trial.key)).items():
+            for case, result in (everywhere | storage.results(trial.key)).items():
                 score = replace(result.score, score=result.score.score - loss)
-                store.add(key, case, replace(result, score=score, objective=result.objective - loss), None)
-            store.add_trials([replace(trial, number=number, key=key, value=trial.value - loss)])
+                storage.add(key, case, replace(result, score=score, objective=result.objective - loss), None)
+            storage.add_trials([replace(trial, number=number, key=key, value=trial.value - loss)])

@@ -121,7 +121,7 @@ def _best_drawn(run: sheetlab.Run) -> float:
 
 
 def _evaluations(run: sheetlab.Run) -> int:
-    return sum({trial.key: trial.cases_scored for trial in run.trials}.values())
+    return sum({trial.key: len(run.scores(trial)) for trial in run.trials}.values())
 
 
 def _contents(folder: Path) -> tuple[object, ...]:

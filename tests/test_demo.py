@@ -1,9 +1,10 @@
 import importlib
 
 import pytest
-from filelock import FileLock
 
 import sheetlab
+from sheetlab.io.claim import claim_folder
+from sheetlab.search.resuming import RUN
 
 module = importlib.import_module("sheetlab.api.demo")
 
@@ -60,7 +61,7 @@ def test_a_users_files_are_in_its_way(cli, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
     result = cli("demo", "--out", tmp_path)
-    assert result.returncode == 1 and "is not the demo's" in result.stderr
+    assert result.returncode == 1 and "sheetlab did not write it" in result.stderr
     assert contents(tmp_path) == {tmp_path / name: b"mine"}
 
 
@@ -68,20 +69,19 @@ def test_a_users_files_are_in_its_way(cli, tmp_path, name):
 def test_what_a_user_changed_is_theirs(stopped, name):
     (stopped / name).write_text("mine")
     before = contents(stopped)
-    with pytest.raises(sheetlab.InputError, match="has changed"):
+    with pytest.raises(sheetlab.InputError, match=r"has changed|did not write it"):
         sheetlab.demo(stopped)
     assert contents(stopped) == before
 
 
-def test_a_killed_demo_runs_again_and_its_record_reaches_nothing_outside(tmp_path, tiny):
+def test_a_killed_demo_runs_again_and_reaches_nothing_outside(tmp_path, tiny):
     folder, outside = tmp_path / "demo", tmp_path / "outside.txt"
-    (folder / "run").mkdir(parents=True)
-    (folder / "run" / "run.db").write_text("half")
+    with claim_folder(folder, module._DEMO) as demo, claim_folder(demo.reserve("run"), RUN) as run:
+        run.reserve("run.db").write_text("half")
     outside.write_text("mine")
-    (folder / ".demo.yaml").write_text(f"format: 1\nfiles: {{run/run.db: , ../outside.txt: , '{outside}': , '.': }}")
     assert sheetlab.demo(folder).report_page.exists() and outside.exists()
 
 
 def test_two_demos_cannot_share_a_folder(stopped):
-    with FileLock(stopped / ".demo.lock"), pytest.raises(sheetlab.InputError, match="another demo"):
+    with claim_folder(stopped, module._DEMO), pytest.raises(sheetlab.InputError, match="another command"):
         sheetlab.demo(stopped)

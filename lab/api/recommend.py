@@ -7,14 +7,15 @@ from math import prod
 from pathlib import Path
 
 from ..errors import InputError
+from ..io.claim import claim_file
 from ..io.documents import Document
 from ..io.files import PathLike
 from ..morphology.features import checksum
-from ..plans.plan import BUILT_IN, Entry, Plan, is_as_saved, read_plan
+from ..plans.plan import BUILT_IN, PLAN, Entry, Plan, read_plan
 from ..plans.training import learn_plan
 from ..search.run import Run
 from ..strategy.cache import StepCache
-from ..volumes.cases import Case, check_fusion, find_cases
+from ..volumes.cases import Case, Cases, check_fusion, find_cases
 from ..volumes.listing import Sources
 from ..workers.pool import map_cases
 
@@ -32,12 +33,24 @@ def recommend(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Plan:
-    """Choose a strategy for each case, among those of a sweep's `run` or else the built-in ones, and save it as `out`.
+    """Choose a strategy for each case, without labels.
 
-    The plan also works on cases that it has no entry for, and serves wherever a strategy does.
+    Parameters
+    ----------
+    predictions
+        A volume, or a folder of them.
+    run
+        A sweep to learn from. Without one, the choice is among the built-in strategies.
+    out
+        A YAML file to save the plan as.
+
+    Returns
+    -------
+    Plan
+        It also works on cases that it has no entry for, and serves wherever a strategy does.
     """
-    if out is not None:
-        _check_output(Path(out))
+    if out is not None and Path(out).suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"{out}: name a .yaml file for the plan")
     found = find_cases(predictions, only=cases, encoding=encoding)
     if len(found) > MAX_CASES:
         raise InputError(
@@ -50,6 +63,17 @@ def recommend(
         plan = learn_plan(run if isinstance(run, Run) else Run.open(run))
     for strategy in plan.strategies.values():
         check_fusion(strategy.fusion, found.sources)
+    if out is None:
+        return _with_entries(plan, "plan", found, workers, scheduler)
+    out = Path(out)
+    with claim_file(out, PLAN) as claim:
+        plan = _with_entries(plan, out.stem, found, workers, scheduler)
+        claim.write_text(out.name, plan.to_yaml(out.parent))
+        claim.publish()
+    return plan
+
+
+def _with_entries(plan: Plan, name: str, found: Cases, workers: int | None, scheduler: str | None) -> Plan:
     entries = map_cases(
         partial(_entry_for, plan),
         {case.id: case for case in found},
@@ -58,17 +82,7 @@ def recommend(
         voxels=max(prod(case.shape) * len(case.sources) for case in found),
         description="Choosing",
     )
-    plan = replace(plan, name="plan" if out is None else Path(out).stem, cases=entries)
-    if out is not None:
-        plan.save(out)
-    return plan
-
-
-def _check_output(out: Path) -> None:
-    if out.suffix.lower() not in (".yaml", ".yml") or out.is_dir():
-        raise InputError(f"{out}: name a .yaml file for the plan")
-    if out.exists() and out.stat().st_size and not is_as_saved(out):
-        raise InputError(f"{out}: exists, and is edited or is not a plan; move it away, or choose another output")
+    return replace(plan, name=name, cases=entries)
 
 
 def _entry_for(plan: Plan, case: Case) -> Entry:

@@ -38,8 +38,9 @@ def analyze(
     for name, measure in MEASURES.items():
         values = [case.measures[name] for case in analysis.cases]
         rows.append([measure.title, *(format(pick(values), measure.format) for pick in (min, median, max))])
-    count = len(analysis.cases)
-    print_table([f"{count} case{'s' * (count != 1)}", "lowest", "median", "highest"], rows)
+    print_table(
+        ["1 case" if len(analysis.cases) == 1 else f"{len(analysis.cases)} cases", "lowest", "median", "highest"], rows
+    )
     say()
     if analysis.mean_scores:
         means = [score.score for score in analysis.mean_scores]

@@ -162,10 +162,12 @@ def _check_expanded_size(data: Any) -> None:
                 raise ValueError(f"its aliases expand past the limit of {MAX_VALUES:,} values")
 
 
-def to_yaml(data: Mapping[str, Any]) -> str:
-    """Plain data as YAML text, keys in their given order."""
+def to_yaml(data: Mapping[str, Any], *, inline: bool = True) -> str:
+    """Plain data as YAML text, keys in their given order. Without `inline`, each value has a line of its own."""
     stream = io.StringIO()
     yaml = _yaml()
+    if not inline:
+        yaml.default_flow_style, yaml.width = False, MAX_BYTES
     yaml.representer.ignore_aliases = lambda _: True  # anchors would only puzzle the person who edits the file
     yaml.dump(data, stream)
     return stream.getvalue()

@@ -15,20 +15,25 @@ from ..io.documents import Schema
 from ..metrics.composite import feature_f1
 
 Features = Mapping[str, float]
-Words = Callable[[Features, Features, Features], str]
-"""Why one output is preferred to another, from their features and the prediction's. Empty if nothing shows."""
 
+_Number = Annotated[float, Field(strict=True)]
 _LABEL_THICKNESS = 3.0
+_REASONS = 2
 
 
 @dataclass(frozen=True)
 class Signal:
-    read: Callable[[Features], float]
+    """A number that the chooser reads in a mask's or a prediction's features. Plans store it by name."""
+
+    feature: str
+    """The one that a reason quotes for it."""
     least_spread: float
     """Differences well below this mean nothing, however little the signal varied among the cases learned from."""
-    sign: int
-    """1 or -1 if more of it can only be better or worse, else 0."""
-    words: Words
+    derive: Callable[[Features], float] | None = None
+    """Without it, the signal is the feature itself."""
+
+    def read(self, features: Features) -> float:
+        return self.derive(features) if self.derive else features[self.feature]
 
 
 def _topo_score(features: Features) -> float:
@@ -47,66 +52,30 @@ def _thickness(features: Features) -> float:
     return log(max(features["thickness"], 0.5) / _LABEL_THICKNESS)
 
 
-def _plain(name: str) -> Callable[[Features], float]:
-    return lambda features: features[name]
-
-
-def _count(name: str) -> Callable[[Features], float]:
-    return lambda features: log1p(features[name])
-
-
-def _versus(title: str, name: str, style: str) -> Words:
-    def words(ours: Features, other: Features, _: Features) -> str:
-        mine, theirs = format(ours[name], style), format(other[name], style)
-        return f"{title} {mine} against {theirs}" if mine != theirs else ""
-
-    return words
-
-
-def _faults(ours: Features, other: Features, _: Features) -> str:
-    fewer = [name for name in ("tunnels", "cavities", "specks") if ours[name] < other[name]]
-    return ", ".join(f"{name} {ours[name]:.0f} against {other[name]:.0f}" for name in fewer)
-
-
-def _suits(name: str, style: str) -> Words:
-    return lambda _ours, _other, prediction: f"the prediction's {name} is {prediction[name]:{style}}"
-
-
-_SHEETS = _versus("sheets in the tiles", "sheets", ".0f")
-_THICKNESS = _versus("thickness", "thickness", ".1f")
-
 OUTPUT_SIGNALS = {
-    "topology": Signal(_topo_score, 0.02, 1, _faults),
-    "tunnels": Signal(_count("tunnels"), 0.1, -1, _faults),
-    "specks": Signal(_count("specks"), 0.1, -1, _faults),
-    "sheets": Signal(_count("sheets"), 0.02, 0, _SHEETS),
-    "components_share": Signal(_components_share, 0.02, 0, _faults),
-    "weighted_sheets": Signal(
-        lambda features: _components_share(features) * log1p(features["sheets"]), 0.02, 0, _SHEETS
-    ),
-    "pieces": Signal(_count("pieces"), 0.05, 0, _versus("pieces", "pieces", ".0f")),
-    "separation": Signal(_plain("piece_entropy"), 0.02, 0, _versus("bits of separation", "piece_entropy", ".2f")),
-    "thickness": Signal(_thickness, 0.02, 0, _THICKNESS),
-    "odd_thickness": Signal(lambda features: _thickness(features) ** 2, 0.01, -1, _THICKNESS),
-    "agreement": Signal(_plain("agreement"), 0.01, 0, _versus("overlap with p > 0.5", "agreement", ".2f")),
-    "confidence": Signal(_plain("confidence"), 0.01, 0, _versus("mean probability", "confidence", ".2f")),
-    "dropped": Signal(_plain("dropped"), 0.005, -1, _versus("surface dropped", "dropped", ".1%")),
-    "invented": Signal(_plain("invented"), 0.005, -1, _versus("surface invented", "invented", ".1%")),
+    "topology": Signal("tunnels", 0.02, _topo_score),
+    "tunnels": Signal("tunnels", 0.1, lambda features: log1p(features["tunnels"])),
+    "specks": Signal("specks", 0.1, lambda features: log1p(features["specks"])),
+    "sheets": Signal("sheets", 0.02, lambda features: log1p(features["sheets"])),
+    "components_share": Signal("tunnels", 0.02, _components_share),
+    "weighted_sheets": Signal("sheets", 0.02, lambda features: _components_share(features) * log1p(features["sheets"])),
+    "pieces": Signal("pieces", 0.05, lambda features: log1p(features["pieces"])),
+    "separation": Signal("piece_entropy", 0.02),
+    "thickness": Signal("thickness", 0.02, _thickness),
+    "odd_thickness": Signal("thickness", 0.01, lambda features: _thickness(features) ** 2),
+    "agreement": Signal("agreement", 0.01),
+    "confidence": Signal("confidence", 0.01),
+    "dropped": Signal("dropped", 0.005),
+    "invented": Signal("invented", 0.005),
 }
 """Of a strategy's output, from `mask_features`."""
 
 PREDICTION_SIGNALS = {
-    "thickness": Signal(_thickness, 0.05, 0, _suits("thickness", ".1f")),
-    "decisiveness": Signal(_plain("decisiveness"), 0.02, 0, _suits("decisiveness", ".2f")),
-    "bimodality": Signal(_plain("bimodality"), 0.02, 0, _suits("bimodality", ".2f")),
+    "thickness": Signal("thickness", 0.05, _thickness),
+    "decisiveness": Signal("decisiveness", 0.02),
+    "bimodality": Signal("bimodality", 0.02),
 }
 """Of the prediction, from `prediction_features`."""
-
-
-_Number = Annotated[float, Field(strict=True)]
-
-_REASONS = 2
-_MINOR = 0.25  # a contribution under this share of the largest goes unsaid
 
 
 @dataclass(frozen=True)
@@ -133,6 +102,8 @@ class PredictionWeights(Schema):
 
 
 class Chooser(Schema):
+    """The weights of the estimate, as a plan stores them."""
+
     offsets: Annotated[dict[str, _Number], Field(min_length=1)]
     """The strategies to choose from, the single best first, and where each one's estimate starts."""
     output: dict[str, OutputWeight]
@@ -165,27 +136,33 @@ class Chooser(Schema):
             return Choice(first, "Every strategy tried leaves an empty mask.")
         if len(names) == 1:
             return Choice(names[0], "The other strategies leave an empty mask.")
-        terms = {name: self._terms(name, prediction, outputs[name], outputs[first]) for name in names}
-        estimates = {name: self.offsets[name] + sum(terms[name].values()) for name in names}
+        terms = {name: self._terms(outputs[name], outputs[first]) for name in names}
+        estimates = {name: self._start(name, prediction) + sum(terms[name].values()) for name in names}
         best, second, *_ = sorted(names, key=lambda name: -estimates[name])
         rival = first if first != best and first in names else second
 
-        lead = estimates[best] - estimates[rival]
-        gains = [(value - terms[rival][words], words) for words, value in terms[best].items()]
-        said = [(gain, text) for gain, words in gains if (text := words(outputs[best], outputs[rival], prediction))]
-        least = _MINOR * max([_MINOR * lead, *(gain for gain, _ in said)])
-        reasons = "; ".join(text for gain, text in sorted(said, reverse=True)[:_REASONS] if gain > least)
-        return Choice(best, f"Estimated {lead:.4f} above {rival}: {reasons or 'it does better on cases like this'}.")
+        gains = {feature: term - terms[rival][feature] for feature, term in terms[best].items()}
+        telling = [feature for feature in sorted(gains, key=lambda feature: -gains[feature]) if gains[feature] > 0]
+        ours, theirs = outputs[best], outputs[rival]
+        reasons = [
+            f"{name} {ours[name]:.4g} against {theirs[name]:.4g}" for name in telling if ours[name] != theirs[name]
+        ]
+        why = "; ".join(reasons[:_REASONS]) or "it does better on predictions like this"
+        return Choice(best, f"Estimated {estimates[best] - estimates[rival]:.4f} above {rival}: {why}.")
 
-    def _terms(self, strategy: str, prediction: Features, output: Features, first: Features) -> dict[Words, float]:
-        """What the signals add to a strategy's offset, by the words that describe them."""
-        terms: dict[Words, float] = defaultdict(float)
+    def _start(self, strategy: str, prediction: Features) -> float:
+        """A strategy's estimate before its output is seen."""
+        estimate = self.offsets[strategy]
+        for name, slopes in self.prediction.items():
+            value = min(max(PREDICTION_SIGNALS[name].read(prediction), slopes.low), slopes.high)
+            estimate += slopes.weights[strategy] * (value - slopes.usual)
+        return estimate
+
+    def _terms(self, output: Features, first: Features) -> dict[str, float]:
+        """What an output adds to the estimate, by the feature that tells of it."""
+        terms: dict[str, float] = defaultdict(float)
         for name, term in self.output.items():
             signal = OUTPUT_SIGNALS[name]
             difference = signal.read(output) - signal.read(first)
-            terms[signal.words] += term.weight * min(max(difference, -term.limit), term.limit)
-        for name, slopes in self.prediction.items():
-            signal = PREDICTION_SIGNALS[name]
-            value = min(max(signal.read(prediction), slopes.low), slopes.high)
-            terms[signal.words] += slopes.weights[strategy] * (value - slopes.usual)
+            terms[signal.feature] += term.weight * min(max(difference, -term.limit), term.limit)
         return terms

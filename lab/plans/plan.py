@@ -1,6 +1,5 @@
 """A plan: a strategy for each known case and a chooser for all others, and its file, which people may edit."""
 
-import io
 import logging
 import os
 import zlib
@@ -11,9 +10,9 @@ from typing import Annotated, Any, Literal
 
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, StrictInt
-from ruamel.yaml import YAML
 
 from ..errors import known_name, plain_name
+from ..io.claim import Kind
 from ..io.documents import MAX_BYTES, Document, Schema, to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask
@@ -33,7 +32,10 @@ from ..volumes.encoding import as_probabilities
 from .chooser import Choice, Chooser
 
 FORMAT = 1
+BUILT_IN = Path(__file__).with_name("built_in_plan.yaml")
+"""The plan for users who have no run. `python -m benchmarks.fit_built_in_plan` makes it."""
 
+_HEADING = "# A sheetlab plan. A case's strategy may be changed to any name or file.\n"
 _log = logging.getLogger(__name__)
 
 _NOTHING_TO_CHOOSE = {
@@ -144,48 +146,42 @@ class Plan:
             )
         return notes
 
-    def save(self, path: PathLike) -> None:
-        folder = Path(path).resolve().parent
-        cases = {case: _without_blanks(asdict(entry)) for case, entry in self.cases.items()}
-        for_people = {"format": FORMAT, "name": self.name, "verdict": self.verdict, "cases": cases}
+    def to_yaml(self, folder: Path) -> str:
+        """The text of its file, for one that lies in `folder`."""
+        data = {
+            "format": FORMAT,
+            "name": self.name,
+            "verdict": self.verdict,
+            "cases": {case: _without_blanks(asdict(entry)) for case, entry in self.cases.items()},
+        }
         rest = {
             "single_best": self.single_best,
             "strategies": {
-                name: _without_blanks(strategy.to_data(folder) | {"name": ""})
+                name: _without_blanks(strategy.to_data(folder.resolve()) | {"name": ""})
                 for name, strategy in self.strategies.items()
             },
             "chooser": self.chooser and self.chooser.model_dump(mode="json"),
             "validation": self.validation and self.validation.model_dump(mode="json"),
             "learned_from": dict(self.learned_from),
         }
-        text = _a_line_for_each_value(_without_blanks(for_people)) + to_yaml(_without_blanks(rest))
-        write_text(Path(path), f"{_heading(text)}\n{text}")
+        return _HEADING + to_yaml(_without_blanks(data), inline=False) + to_yaml(_without_blanks(rest))
+
+    def save(self, path: PathLike) -> None:
+        write_text(Path(path), self.to_yaml(Path(path).resolve().parent))
 
 
-def is_as_saved(path: Path) -> bool:
-    """Whether the file is a plan that nobody has edited, so that replacing it loses nothing."""
+def _is_unedited_format_1(path: Path) -> bool:
+    """Before outputs had records, a plan's first line held a checksum of the rest."""
     with path.open(encoding="utf-8", errors="replace") as file:
         heading, _, text = file.read(MAX_BYTES).partition("\n")
-    return heading == _heading(text)
+    return heading.startswith(f"# A sheetlab plan ({zlib.crc32(text.encode()):08x})")
 
 
-def _a_line_for_each_value(data: Mapping[str, object]) -> str:
-    yaml, stream = YAML(typ="rt", pure=True), io.StringIO()
-    yaml.width = MAX_BYTES
-    yaml.dump(data, stream)
-    return stream.getvalue()
-
-
-def _heading(text: str) -> str:
-    return f"# A sheetlab plan ({zlib.crc32(text.encode()):08x}). A case's strategy may be changed to any name or file."
+PLAN = Kind("a plan", is_unrecorded=_is_unedited_format_1)
 
 
 def _without_blanks(data: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in data.items() if value not in (None, "", {})}
-
-
-BUILT_IN = Path(__file__).with_name("built_in_plan.yaml")
-"""The plan for users who have no run. `python -m benchmarks.fit_built_in_plan` makes it."""
 
 
 def _by_case_id(value: Any) -> Any:
@@ -236,7 +232,7 @@ def read_plan(document: Document) -> Plan:
         if name not in strategies:
             with document.at(*place):
                 if not names_a_file(name):
-                    name = _spelling(name, strategies)
+                    name = known_name("strategy", name, [*strategies, *named_strategies()])
                 if name not in strategies:
                     strategies[name] = replace(find_strategy(name, document.path.parent), name=name)
         return name
@@ -260,12 +256,19 @@ def read_plan(document: Document) -> Plan:
     )
 
 
-def _spelling(name: str, own: Mapping[str, Strategy]) -> str:
-    return known_name("strategy", name, [*own, *named_strategies()])
-
-
 def load_strategy(strategy: PathLike | Recipe) -> Recipe:
-    """Load a strategy or a plan. Calling the result on probabilities gives a bool mask."""
+    """Load a strategy or a plan.
+
+    Parameters
+    ----------
+    strategy
+        A registered name, a strategy file or a plan's file. One that is loaded already comes back as it is.
+
+    Returns
+    -------
+    Strategy or Plan
+        Calling it on probabilities gives a bool mask.
+    """
     if not isinstance(strategy, str | os.PathLike):
         return strategy
     if not names_a_file(strategy):

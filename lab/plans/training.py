@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -12,14 +11,21 @@ from numpy.typing import NDArray
 
 from ..metrics.bootstrap import ENOUGH_CASES, bootstrap_interval
 from ..search.run import Run
-from ..search.trials import Candidate
+from ..search.trials import Trial
 from .chooser import OUTPUT_SIGNALS, PREDICTION_SIGNALS, Chooser, Features, OutputWeight, PredictionWeights, Signal
 from .plan import Plan, Validation
 
 Array = NDArray[np.float64]
 
-_PENALTIES = (0.3, 1, 3, 10, 30, 100, 1000)
+MOST_STRATEGIES = 4
+
+_PENALTY = 1.0  # of the ridge regression, on signals of unit spread
 _DIGITS = 5
+_LEARNED_FROM = 8  # strategies; far worse ones would teach only what is plain anyway
+_FOLDS = 20
+_FEWEST_TO_FIT = 3
+_NOTHING = 1e-4
+_WORTH_A_PLACE = 0.03  # of what all the candidates together gain with hindsight
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,9 @@ def fit_chooser(examples: Sequence[Example], strategies: Sequence[str], others: 
     output_spread, prediction_spread = _spread(OUTPUT_SIGNALS, shared), _spread(PREDICTION_SIGNALS, predictions)
     usual = predictions.mean(axis=0)
     own = np.kron((predictions - usual) / prediction_spread, np.eye(len(names)) - 1 / len(names))
-    fitted = _ridge(shared / output_spread, own, _interactions(scores).ravel(), (len(examples) - 1) * (len(names) - 1))
+    design = np.hstack([shared / output_spread, own])
+    gram = design.T @ design + _PENALTY * np.eye(design.shape[1])
+    fitted = np.linalg.solve(gram, design.T @ _interactions(scores).ravel())
     weights = fitted[: len(OUTPUT_SIGNALS)] / output_spread
     slopes = fitted[len(OUTPUT_SIGNALS) :].reshape(len(usual), -1) / prediction_spread[:, None]
 
@@ -73,27 +81,6 @@ def fit_chooser(examples: Sequence[Example], strategies: Sequence[str], others: 
     )
 
 
-def _ridge(shared: Array, own: Array, targets: Array, freedom: int) -> Array:
-    """Each block of columns gets the penalty under which the targets are likeliest, so a useless block fades out."""
-    from scipy.optimize import lsq_linear
-
-    design = np.hstack([shared, own])
-    gram, moments = design.T @ design, design.T @ targets
-
-    def surprise(penalties: Array) -> float:
-        system = gram + np.diag(penalties)
-        residual = max(float(targets @ targets - moments @ np.linalg.solve(system, moments)), 1e-15)
-        return float(freedom * np.log(residual) + np.linalg.slogdet(system)[1] - np.log(penalties).sum())
-
-    sizes = shared.shape[1], own.shape[1]
-    options = [np.repeat(pair, sizes) for pair in product(_PENALTIES, repeat=2)]
-    penalties = options[np.argmin([surprise(option) for option in options])]
-    signs = np.r_[[signal.sign for signal in OUTPUT_SIGNALS.values()], np.zeros(own.shape[1])]
-    bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
-    root = np.linalg.cholesky(gram + np.diag(penalties))
-    return np.asarray(lsq_linear(root.T, np.linalg.solve(root, moments), bounds, method="bvls").x)
-
-
 def _read(signals: Mapping[str, Signal], features: Features) -> list[float]:
     return [signal.read(features) for signal in signals.values()]
 
@@ -112,17 +99,10 @@ def _rounded(values: Array) -> list[float]:
     return [round(value, _DIGITS) + 0.0 for value in values.tolist()]
 
 
-MOST_STRATEGIES = 4
-
-_LEARNED_FROM = 8  # strategies; far worse ones would teach only what is plain anyway
-_FOLDS = 20
-_FEWEST_TO_FIT = 3
-_NOTHING = 1e-4
-_WORTH_A_PLACE = 0.03  # of what all the candidates together gain with hindsight
-
-
 @dataclass(frozen=True)
-class Lesson:
+class Portfolio:
+    """The strategies that were picked, by name, and how to choose between them."""
+
     single_best: str
     chooser: Chooser | None
     validation: Validation | None = None
@@ -136,33 +116,37 @@ class Lesson:
 
 
 @dataclass(frozen=True)
-class Learner:
+class Trainer:
+    """Learns a portfolio from examples."""
+
     seconds: Mapping[str, float]
     """The candidates, and what each takes on a case. Of equally good ones, the earlier wins."""
     budget: float = inf
     """The seconds that the picked strategies may take together, since a chooser runs them all."""
 
-    def learn(self, examples: Sequence[Example]) -> Lesson:
-        """The lesson has a chooser only if that beats the single best on cases that it was not fitted on."""
-        lesson = self._fit(examples)
+    def learn(self, examples: Sequence[Example]) -> Portfolio:
+        """The portfolio has a chooser only if that beats the single best on cases that it was not fitted on."""
+        portfolio = self._fit(examples)
         if len(examples) < ENOUGH_CASES:
-            return Lesson(lesson.single_best, None)
+            return Portfolio(portfolio.single_best, None)
         validation = self._validate(examples)
         # Between near equals, the single best of each fold tends to be the one that is worse on the cases left out.
-        bar = max(validation.single_best, fmean(example.scores[lesson.single_best] for example in examples))
-        return Lesson(lesson.single_best, lesson.chooser if validation.chooser > bar + _NOTHING else None, validation)
+        bar = max(validation.single_best, fmean(example.scores[portfolio.single_best] for example in examples))
+        return Portfolio(
+            portfolio.single_best, portfolio.chooser if validation.chooser > bar + _NOTHING else None, validation
+        )
 
-    def _fit(self, examples: Sequence[Example]) -> Lesson:
+    def _fit(self, examples: Sequence[Example]) -> Portfolio:
         objectives = {name: np.array([example.objectives[name] for example in examples]) for name in self.seconds}
         ranked = sorted(objectives, key=lambda name: -objectives[name].mean())
         picked = self._complementary({name: objectives[name] for name in ranked})
         if len(picked) < 2 or len(examples) < _FEWEST_TO_FIT:
-            return Lesson(ranked[0], None)
+            return Portfolio(ranked[0], None)
         others = [name for name in ranked[:_LEARNED_FROM] if name not in picked]
         chooser = fit_chooser(examples, picked, others)
         # One whose wins cannot be foreseen would be run on every case for nothing.
         used = {ranked[0], *(chooser.choose(example.prediction, example.outputs).strategy for example in examples)}
-        return Lesson(ranked[0], chooser.among(used) if len(used) > 1 else None)
+        return Portfolio(ranked[0], chooser.among(used) if len(used) > 1 else None)
 
     def _complementary(self, objectives: Mapping[str, np.ndarray]) -> list[str]:
         """The first, and then whichever adds most with hindsight, while that is worth its time."""
@@ -182,9 +166,9 @@ class Learner:
         single, chosen = [], []
         splits = folds(examples)
         for training, testing in splits:
-            lesson = self._fit(training)
-            single += [example.scores[lesson.single_best] for example in testing]
-            chosen += [example.scores[lesson.pick(example)] for example in testing]
+            portfolio = self._fit(training)
+            single += [example.scores[portfolio.single_best] for example in testing]
+            chosen += [example.scores[portfolio.pick(example)] for example in testing]
         low, high = bootstrap_interval(np.subtract(chosen, single).tolist())
         return Validation(
             single_best=round(fmean(single), 6),
@@ -213,8 +197,8 @@ def _has_groups(examples: Sequence[Example]) -> bool:
     return len({example.group for example in examples} - {None}) > 1
 
 
-def lessons_of(run: Run) -> tuple[Learner, list[Example]]:
-    """A learner over the run's shortlist, and an example for each of its cases, held out or not."""
+def examples_of(run: Run) -> tuple[Trainer, list[Example]]:
+    """A trainer over the run's shortlist, and an example for each of its cases, held out or not."""
     candidates = _by_name(run)
     results = {name: run.results(candidate) for name, candidate in candidates.items()}
     outputs = {name: run.features(candidate) for name, candidate in candidates.items()}
@@ -223,52 +207,53 @@ def lessons_of(run: Run) -> tuple[Learner, list[Example]]:
         Example(
             prediction=predictions[case.id],
             outputs={name: outputs[name][case.id] for name in candidates},
-            objectives={name: results[name][case.id].objective or 0 for name in candidates},
+            objectives={name: float(results[name][case.id].objective or 0) for name in candidates},
             scores={name: score.score for name in candidates if (score := results[name][case.id].score)},
             group=case.group,
         )
         for case in run.cases
     ]
     seconds = {name: candidate.seconds or 0 for name, candidate in candidates.items()}
-    return Learner(seconds, run.config["max_seconds"] or inf), examples
+    return Trainer(seconds, run.config["max_seconds"] or inf), examples
 
 
 def learn_plan(run: Run) -> Plan:
     """A plan without entries."""
-    learner, examples = lessons_of(run)
-    lesson = learner.learn(examples)
+    trainer, examples = examples_of(run)
+    portfolio = trainer.learn(examples)
     candidates = _by_name(run)
     return Plan(
         name="plan",
-        strategies={name: run.strategy(candidates[name]) for name in lesson.strategies},
-        single_best=lesson.single_best,
-        chooser=lesson.chooser,
-        verdict=verdict(lesson, f"the run's {len(examples)} cases"),
-        validation=lesson.validation,
+        strategies={name: run.strategy(candidates[name]) for name in portfolio.strategies},
+        single_best=portfolio.single_best,
+        chooser=portfolio.chooser,
+        verdict=verdict(portfolio, f"the run's {len(examples)} cases"),
+        validation=portfolio.validation,
         learned_from={case: int(features["checksum"]) for case, features in run.features().items()},
     )
 
 
-def verdict(lesson: Lesson, cases: str) -> str:
-    best, tested = lesson.single_best, lesson.validation
+def verdict(portfolio: Portfolio, cases: str) -> str:
+    best, tested = portfolio.single_best, portfolio.validation
     if tested is None:
         return (
             f"Every case gets the single best strategy, {best}: testing a choice takes at least {ENOUGH_CASES} cases."
         )
-    if lesson.chooser is None:
+    if portfolio.chooser is None:
         return (
             f"Choosing by case did not beat the single best strategy on {cases}, so every case gets that one: {best}."
         )
     low, high = tested.interval
+    doubt = ", so within noise" if low <= 0 else ""
     return (
         f"Choosing by case gains {tested.chooser - tested.single_best:.4f} over the single best strategy, {best}, "
-        f"cross-validated on {cases} (95% interval {low:+.4f} to {high:+.4f}{', so within noise' * (low <= 0)})."
+        f"cross-validated on {cases} (95% interval {low:+.4f} to {high:+.4f}{doubt})."
     )
 
 
-def _by_name(run: Run) -> dict[str, Candidate]:
+def _by_name(run: Run) -> dict[str, Trial]:
     """A baseline from a file goes by the file's stem, which another candidate may have too."""
-    candidates: dict[str, Candidate] = {}
+    candidates: dict[str, Trial] = {}
     for candidate in run.shortlist:
         name = Path(candidate.name).stem if candidate.name.lower().endswith((".yaml", ".yml")) else candidate.name
         name = name.replace(",", "")  # people type these names into YAML

@@ -10,18 +10,17 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
+from ..io.claim import Kind
 from ..io.files import write_text
 
 SIGNATURE = '<meta name="generator" content="sheetlab">'
 """In the head of every page."""
 
+PAGE = Kind("a page", is_unrecorded=lambda path: SIGNATURE.encode() in path.read_bytes())
+
 
 def write_page(template: str, path: Path, **content: Any) -> None:
     write_text(path, _environment().get_template(template).render(signature=SIGNATURE, **content))
-
-
-def is_page(path: Path) -> bool:
-    return SIGNATURE.encode() in path.read_bytes()
 
 
 def data_uri(kind: str, content: bytes) -> str:

@@ -18,12 +18,21 @@ from ..metrics.composite import MetricSettings
 from ..metrics.diagnosis import FEATURES
 from ..registry.parameters import Value
 from ..search.run import Reranking, Run
+from ..search.samplers import quiet_optuna
 from ..search.space import nearest
-from ..search.storage import Store
-from ..search.trials import Candidate, RunCase, Trial
+from ..search.trials import RunCase, Trial
 from . import charts
 from .page import write_page
 from .slices import COLOURS, REACH, WorstCases, picture_worst_cases
+
+ENOUGH_TRIALS = 12
+"""Of one chain, to tell which of its parameters mattered."""
+
+_FEWEST_GOOD_TRIALS = 4
+_TOP = 10
+_MOST_CHAINS = 20
+_MOST_COLUMNS = 14
+_LEAST_SCALE = 0.02
 
 
 def write_run_page(
@@ -34,8 +43,7 @@ def write_run_page(
     worst = WorstCases()
     if leader:
         worst = picture_worst_cases(run, leader, trust=trust, workers=workers, scheduler=scheduler)
-    with Store.open(run.path) as store:
-        estimates = {row.number: row.value for row in store.trials() if row.value is not None}
+    estimates = {trial.number: trial.value for trial in run.trials if trial.value is not None}
     content = _content(run, leader, estimates, run.best_path if run.finished else None)
     write_page("run.html", path, worst=worst, reranking=None, **content)
     return worst.left_out
@@ -47,7 +55,7 @@ def write_reranking_page(reranking: Reranking, strategy: Path, path: Path) -> No
     write_page("run.html", path, worst=WorstCases(), reranking=reranking, **content)
 
 
-def _content(run: Run, leader: Candidate | None, estimates: dict[int, float], strategy: Path | None) -> dict[str, Any]:
+def _content(run: Run, leader: Trial | None, estimates: dict[int, float], strategy: Path | None) -> dict[str, Any]:
     drawn = [trial for trial in run.trials if not trial.baseline]
     objectives = {trial.number: estimates[trial.number] for trial in drawn if trial.number in estimates}
     objectives |= {trial.number: trial.objective or 0 for trial in drawn if trial.state == "complete"}
@@ -81,16 +89,10 @@ def _apply_command(run: Run, strategy: Path) -> str:
     return shlex.join([*words, "--out", "submission.zip"])
 
 
-_TOP = 10
-_MOST_CHAINS = 20
-_MOST_COLUMNS = 14
-_LEAST_SCALE = 0.02
+def listed_ranks(run: Run) -> list[tuple[int | None, Trial]]:
+    """The top of the ranking, each baseline and the best of each chain, with their ranks.
 
-
-def listed_ranks(run: Run) -> list[tuple[int | None, Candidate, Trial]]:
-    """The top of the ranking, each baseline and the best of each chain: its rank, itself, and the trial it came from.
-
-    A winner that lost steps is no trial, and stands above them without a rank.
+    A winner that lost steps stands above them without one.
     """
     ranks = list(enumerate(run.ranking, 1))
     chains: dict[str, int] = {}
@@ -98,15 +100,15 @@ def listed_ranks(run: Run) -> list[tuple[int | None, Candidate, Trial]]:
         if not trial.baseline:
             chains.setdefault(trial.chain, rank)
     firsts = list(chains.values())[:_MOST_CHAINS]
-    listed = [(rank, trial, trial) for rank, trial in ranks if rank <= _TOP or trial.baseline or rank in firsts]
-    return [(None, run.winner, run.winner.trial), *listed] if run.finished and run.winner.dropped else [*listed]
+    listed = [(rank, trial) for rank, trial in ranks if rank <= _TOP or trial.baseline or rank in firsts]
+    return [(None, run.winner), *listed] if run.finished and run.winner.dropped else [*listed]
 
 
 @dataclass(frozen=True)
 class CaseMap:
     """Scores of a few strategies, the leader first, on the cases that all of them ran on."""
 
-    strategies: tuple[Candidate, ...]
+    strategies: tuple[Trial, ...]
     rows: tuple[tuple[RunCase, list[float]], ...]
     """The leader's worst case first."""
     means: list[float]
@@ -116,7 +118,7 @@ class CaseMap:
     """The gap to the leader at which a cell's colour is at its deepest."""
 
 
-def case_map(run: Run, leader: Candidate) -> CaseMap:
+def case_map(run: Run, leader: Trial) -> CaseMap:
     listed = run.shortlist if run.finished else [leader, *run.ranking[1 : _TOP - len(run.baselines)], *run.baselines]
     baselines = {trial.key: trial for trial in run.baselines}
     # A trial that repeats a baseline goes by the baseline's name.
@@ -130,10 +132,6 @@ def case_map(run: Run, leader: Candidate) -> CaseMap:
     scores = np.array([values for _, values in rows])
     scale = max(_LEAST_SCALE, float(np.quantile(np.abs(scores - scores[:, :1]), 0.75)))
     return CaseMap(strategies, tuple(rows), scores.mean(axis=0).tolist(), fmean(scores.max(axis=1)), scale)
-
-
-ENOUGH_TRIALS = 12
-_FEWEST_GOOD_TRIALS = 4
 
 
 @dataclass(frozen=True)
@@ -177,13 +175,8 @@ def importances_of(run: Run, objectives: Mapping[int, float]) -> Importances | N
 def _shares(
     trials: Sequence[Trial], objectives: Mapping[int, float], distributions: Mapping[str, BaseDistribution]
 ) -> dict[str, float]:
-    storage = optuna.storages.InMemoryStorage()
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        study = optuna.create_study(storage=storage, direction="maximize")
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+    with quiet_optuna():
+        study = optuna.create_study(direction="maximize")
     for trial in trials:
         ranges = {name: distributions[name] for name in trial.parameters if name in distributions}
         values = {name: nearest(range_, trial.parameters[name]) for name, range_ in ranges.items()}

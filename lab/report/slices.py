@@ -15,7 +15,7 @@ from ..kernels.topology import tiles
 from ..metrics.composite import MetricSettings, Score
 from ..metrics.matching import Feature
 from ..search.run import Run
-from ..search.trials import Candidate
+from ..search.trials import Trial
 from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
@@ -143,7 +143,7 @@ class WorstCases:
 
 
 def picture_worst_cases(
-    run: Run, candidate: Candidate, *, trust: bool, workers: int | None, scheduler: str | None
+    run: Run, candidate: Trial, *, trust: bool, workers: int | None, scheduler: str | None
 ) -> WorstCases:
     """Run `candidate` again on its worst cases. Modules that the run names are imported only with `trust`."""
     modules = candidate.data.get("modules")

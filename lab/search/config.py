@@ -19,18 +19,23 @@ from ..strategy.catalogue import FAMILIES, family_members, load_modules, names_a
 from ..strategy.chain import Strategy
 from ..volumes.cases import Cases, find_cases
 from ..volumes.fusion import Fusion
-from .space import Chain, OpenStep
+from .space import Chain, StepSpace, Variable
 from .space_yaml import ChainReader, find_for_sources, read_fusion
 from .split import hold_out, read_groups
 from .trials import RunCase
 
 FORMAT = 1
+DEFAULT_TRIALS = 96
 MAX_TRIALS = 1_000_000
+MAX_CHAINS = 200
+MODULES = "modules"
+"""The folder of a run that holds its copies of the user's modules."""
 
+_LARGEST_WHOLE_GRID = 10_000
 _PATH_KEYS = ("predictions", "labels", "cases", "groups")
 
 _AnyCase = BeforeValidator(lambda value: plain_name(value) if isinstance(value, str) else value)
-_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else [] if value is None else value)
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
 _Seconds = Annotated[float, Field(gt=0, strict=True)]
 
 
@@ -119,13 +124,10 @@ def _find(source: PathLike) -> Path:
     return path
 
 
-DEFAULT_TRIALS = 96
-MAX_CHAINS = 200
-_LARGEST_WHOLE_GRID = 10_000
-
-
 @dataclass(frozen=True)
 class Setup:
+    """Everything that a sweep needs, checked."""
+
     config: SweepConfig
     cases: tuple[RunCase, ...]
     unused_labels: int
@@ -141,9 +143,29 @@ class Setup:
         return [case.id for case in self.cases if not case.held_out]
 
     @property
+    def inputs(self) -> list[Path]:
+        predictions = self.config.predictions
+        named: list[Path | None] = [*predictions.values()] if isinstance(predictions, dict) else [predictions]
+        named += [self.config.labels, self.config.groups]
+        return [*filter(None, named), *(path for case in self.cases for path in case.files.paths)]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [variable for chain in self.chains for variable in chain.variables]
+
+    @property
+    def module_copies(self) -> dict[str, str]:
+        """How the run's strategies name each module: a file by its copy in the run's folder."""
+        copies: dict[str, str] = {}
+        for index, name in enumerate(self.modules):
+            copy = f"{MODULES}/{Path(name).name}" if name.endswith(".py") else name
+            copies[name] = f"{MODULES}/{index}/{Path(name).name}" if copy in copies.values() else copy
+        return copies
+
+    @property
     def operations(self) -> dict[str, Operation]:
         used = [step.operation for baseline in self.baselines for step in baseline.steps]
-        used += [node.operation for chain in self.chains for node in chain.walk() if isinstance(node, OpenStep)]
+        used += [node.operation for chain in self.chains for node in chain.walk() if isinstance(node, StepSpace)]
         return {operation.name: operation for operation in used}
 
 
@@ -192,16 +214,16 @@ def _chain_entries(config: SweepConfig, document: Document, sources: Sequence[st
     entries: dict[str, tuple[object, Place]] = {"steps": (config.steps, ("steps",))} if config.steps else {}
     for index, data in enumerate(config.strategies):
         place: Place = ("strategies", index)
-        steps: object
         with document.at(*place):
+            steps: object
             if isinstance(data, Mapping):
                 entry = Document(Path("write a chain as {name: , steps: }"), data).validate(_ChainEntry)
                 name, steps, place = entry.name or f"chain{index + 1}", entry.steps, (*place, "steps")
+            elif isinstance(data, Strategy):
+                name, steps = data.name, data
             else:
-                steps = (
-                    data if isinstance(data, Strategy) else find_for_sources(str(data), document.path.parent, sources)
-                )
-                name = Path(data).stem if isinstance(data, str) and names_a_file(data) else steps.name
+                steps = find_for_sources(str(data), document.path.parent, sources)
+                name = Path(data).stem if names_a_file(data) else steps.name
             if name in entries:
                 raise InputError(f"two chains are named {name!r}; rename or remove one")
         entries[name] = steps, place
@@ -218,7 +240,7 @@ def _chain_entries(config: SweepConfig, document: Document, sources: Sequence[st
 
 def _count_trials(config: SweepConfig, chains: Sequence[Chain], document: Document) -> int:
     if config.sampler == "grid":
-        if endless := [knob.name for chain in chains for knob in chain.knobs if knob.size == math.inf]:
+        if endless := [variable.name for chain in chains for variable in chain.variables if variable.size == math.inf]:
             raise InputError(f"{document.where(('sampler',))}: a grid needs a step or a list for {', '.join(endless)}")
         size = int(sum(chain.size for chain in chains))
         if config.trials is None and config.time_budget is None and size > _LARGEST_WHOLE_GRID:

@@ -1,138 +1,99 @@
-"""The files that are derived from run.db for people and other tools: scores.csv, best.yaml and study.db."""
+"""The files that are derived from run.db for people and other tools: scores.csv, study.db and best.yaml."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.trial import TrialState, create_trial
+from optuna.distributions import CategoricalDistribution
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ..errors import SheetlabError
-from ..io.files import replacing
+from ..io.claim import Claim
+from ..io.identity import digest
 from ..io.tables import write_table
-from .config import Setup
 from .run import Run
 from .space import nearest
-from .storage import Store, TrialRow
-from .trials import Trial, state_of
+from .storage import Storage
+
+BEST, SCORES, STUDY = "best.yaml", "scores.csv", "study.db"
 
 _TERMS = ("score", "surface_dice", "voi_score", "topo_score", "voi_split", "voi_merge")
 _COUNTS = ("matched", "predicted", "label")
-
-
-def write_scores(run: Run) -> None:
-    """A row for each trial and case scored."""
-    counts = [f"{name}_{dimension}" for dimension in run.settings.dims for name in _COUNTS]
-    header = ["trial", "case", *_TERMS, "objective", "split", "state", "chain", *counts, "seconds"]
-    write_table(run.path / "scores.csv", header, _rows(run))
-
-
-def _rows(run: Run) -> Iterator[list[object]]:
-    splits = {case.id: "held_out" if case.held_out else "search" for case in run.cases}
-    with Store.open(run.path) as store:
-        for trial in store.trials():
-            results = store.results(trial.key)
-            state = state_of(results, run.search_ids, run.config["max_seconds"])
-            for case, result in results.items():
-                if score := result.score:
-                    terms = [getattr(score, term) for term in _TERMS]
-                    counts = [count for dimension in score.counts for count in dimension]
-                    about = [result.objective, splits[case], state, trial.chain]
-                    yield [trial.number, case, *terms, *about, *counts, round(result.seconds, 4)]
-
-
-def write_best(run: Run) -> None:
-    winner = run.winner
-    description = f"The winner of a sweep ({winner.name}): {winner.search.score:.4f} on its search cases"
-    description += f", {winner.held_out.score:.4f} held out." if winner.held_out else "."
-    replace(run.strategy(winner), name="best", description=description).save(run.best_path)
-
-
-_STUDY = "sheetlab"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
-class Dashboard:
-    """Written on a thread of its own: storing a trial takes Optuna longer than scoring it on small cases."""
+def export(run: Run, claim: Claim) -> None:
+    """Bring the files up to date. An unfinished run has no winner, so an earlier best.yaml stays as it is."""
+    counts = [f"{name}_{dimension}" for dimension in run.settings.dims for name in _COUNTS]
+    header = ["trial", "case", *_TERMS, "objective", "split", "state", "chain", *counts, "seconds"]
+    write_table(claim.drafts / SCORES, header, _score_rows(run))
+    if run.finished:
+        best = replace(run.strategy(run.winner), name="best", description=_description(run))
+        claim.write_text(BEST, best.to_yaml(run.path))
+    claim.publish()
+    # Optuna takes 15 ms to store a trial, so a study that is up to date is left alone.
+    trials = digest(*(f"{trial.text} {trial.state} {trial.objective}" for trial in run.trials))
+    if claim.origin(STUDY) != trials:
+        _write_study(run, claim.drafts / STUDY)
+        claim.publish(origin=trials)
 
-    def __init__(self, folder: Path, setup: Setup) -> None:
-        self._path = folder / "study.db"
-        self._distributions: dict[str, BaseDistribution] = {
-            knob.name: knob.distribution for chain in setup.chains for knob in chain.knobs
-        }
-        self._chains = CategoricalDistribution([chain.name for chain in setup.chains])
-        self._thread = ThreadPoolExecutor(1)
-        self._opened = self._thread.submit(self._open)
-        self._pending: list[Future[None]] = []
 
-    def add(self, trials: Iterable[TrialRow], texts: Mapping[int, str]) -> None:
-        """Append those trials that the study lacks. `texts` has their strategies by key."""
-        self._pending = [future for future in self._pending if not future.done() or future.exception()]
-        self._pending += [self._thread.submit(self._append, trial, texts[trial.key]) for trial in trials]
+def _description(run: Run) -> str:
+    winner = run.winner
+    held_out = f", {winner.held_out.score:.4f} held out" if winner.held_out else ""
+    return f"The winner of a sweep ({winner.name}): {winner.search.score:.4f} on its search cases{held_out}."
 
-    def finish(self, trials: Sequence[Trial]) -> None:
-        """Wait for the copy, and mark as complete the pruned trials that the shortlist has since scored in full."""
-        from sqlalchemy.exc import SQLAlchemyError
 
+def _score_rows(run: Run) -> Iterator[list[object]]:
+    """A row for each trial and case scored."""
+    splits = {case.id: "held_out" if case.held_out else "search" for case in run.cases}
+    trials = run.trials
+    with Storage.open(run.path) as storage:
+        for trial in trials:
+            for case, result in storage.results(trial.key).items():
+                if score := result.score:
+                    terms = [getattr(score, term) for term in _TERMS]
+                    counts = [count for dimension in score.counts for count in dimension]
+                    about = [result.objective, splits[case], trial.state, trial.chain]
+                    yield [trial.number, case, *terms, *about, *counts, round(result.seconds, 4)]
+
+
+def _write_study(run: Run, path: Path) -> None:
+    """A copy of the trials for optuna-dashboard. The search never reads it."""
+    from sqlalchemy.exc import DBAPIError
+
+    def connect() -> sqlite3.Connection:  # a URL could not hold every path
+        connection = sqlite3.connect(path)
+        connection.execute("PRAGMA synchronous = OFF")
+        return connection
+
+    try:
+        storage = optuna.storages.RDBStorage(f"sqlite:///{STUDY}", engine_kwargs={"creator": connect})
         try:
-            for future in (self._opened, *self._pending):
-                future.result()
-            # Optuna has no call that changes a finished trial.
-            with closing(sqlite3.connect(self._path, timeout=60)) as db, db:
-                for id_, number in db.execute("SELECT trial_id, number FROM trials WHERE state = 'PRUNED'").fetchall():
-                    if trials[number].state == "complete":
-                        db.execute("UPDATE trials SET state = 'COMPLETE' WHERE trial_id = ?", [id_])
-                        columns = "trial_values (trial_id, objective, value, value_type)"
-                        db.execute(f"INSERT INTO {columns} VALUES (?, 0, ?, 'FINITE')", [id_, trials[number].objective])
-        except (SQLAlchemyError, sqlite3.Error, optuna.exceptions.OptunaError, KeyError) as error:
-            cause = getattr(error.__cause__ or error, "orig", error)
-            raise SheetlabError(f"{self._path}: {cause}; delete it and run the sweep again to rebuild it") from None
+            study = optuna.create_study(storage=storage, study_name="sheetlab", direction="maximize")
+            study.add_trials(_optuna_trials(run))
+        finally:
+            storage.remove_session()
+            storage.engine.dispose()
+    except (DBAPIError, optuna.exceptions.StorageInternalError) as error:
+        cause = getattr(error, "orig", None) or getattr(error.__cause__, "orig", error)
+        raise SheetlabError(f"{path}: {cause}; the scores are safe, and the same command writes it again") from None
 
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-        if not self._opened.cancelled() and not self._opened.exception():
-            self._storage.remove_session()
-            self._storage.engine.dispose()
 
-    def _open(self) -> None:
-        if not self._path.exists():
-            with replacing(self._path) as draft:
-                storage = _storage(draft, durable=False)
-                optuna.create_study(storage=storage, study_name=_STUDY, direction="maximize")
-                storage.engine.dispose()
-        self._storage = _storage(self._path)
-        self._study = self._storage.get_study_id_from_name(_STUDY)
-        with closing(sqlite3.connect(self._path, timeout=60)) as db:
-            (self._count,) = db.execute("SELECT count(*) FROM trials").fetchone()
-
-    def _append(self, trial: TrialRow, text: str) -> None:
-        self._opened.result()
-        if trial.number != self._count:
-            return
-        distributions = {name: self._distributions[name] for name in trial.parameters}
+def _optuna_trials(run: Run) -> Iterator[FrozenTrial]:
+    chains = CategoricalDistribution(list(dict.fromkeys(t.chain for t in run.trials if not t.baseline)) or [None])
+    distributions = run.distributions | {"chain": chains}
+    for trial in run.trials:
+        # A named strategy's own value may lie between a range's steps, which Optuna refuses.
         parameters = {name: v for name, v in trial.parameters.items() if nearest(distributions[name], v) == v}
-        if trial.round and not self._chains.single():
-            parameters["chain"], distributions["chain"] = trial.chain, self._chains
-        copy = create_trial(
+        if not trial.baseline and not chains.single():
+            parameters["chain"] = trial.chain
+        yield create_trial(
             state=_STATES.get(trial.state, TrialState.FAIL),
-            value=trial.value if trial.state == "complete" else None,
+            value=trial.objective if trial.state == "complete" else None,
             params=parameters,
             distributions={name: distributions[name] for name in parameters},
-            user_attrs={"strategy": text, **({} if trial.round else {"baseline": trial.chain})},
+            user_attrs={"strategy": trial.text, "name": trial.name},
         )
-        self._storage.create_new_trial(self._study, copy)
-        self._count += 1
-
-
-def _storage(path: Path, *, durable: bool = True) -> optuna.storages.RDBStorage:
-    def connect() -> Any:  # a URL could not hold every path
-        db = sqlite3.connect(path, timeout=60, check_same_thread=False)
-        db.execute(f"PRAGMA synchronous = {'NORMAL' if durable else 'OFF'}")
-        return db
-
-    return optuna.storages.RDBStorage("sqlite:///study.db", engine_kwargs={"creator": connect})

@@ -1,13 +1,13 @@
 """Stopping poor trials early, by comparing them with better ones on the same cases."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
-from .trials import Result, State, state_of
+from .trials import Result, Trial, state_of
 
 _FEWEST_CASES = 4
 # A trial stops unless, this many standard errors above its mean difference so far, it would win by the margin.
@@ -16,22 +16,8 @@ _STANDARD_ERRORS = 0.5
 _MARGIN = 0.0005
 
 
-@dataclass(eq=False)
-class Runner:
-    """A strategy in a race, with its results on the cases that the race has reached."""
-
-    key: int
-    chain: str
-    results: dict[str, Result] = field(default_factory=dict)
-    state: State = "complete"
-    value: float | None = None
-
-    @property
-    def seen(self) -> int:
-        return len(self.results)
-
-    def objectives(self, cases: Sequence[str]) -> np.ndarray:
-        return np.array([self.results[case].objective for case in cases])
+Results = Mapping[int, Mapping[str, Result]]
+"""By a strategy's key, then by case id."""
 
 
 def case_order(cases: Sequence[str], seed: int, round_: int) -> list[str]:
@@ -40,7 +26,7 @@ def case_order(cases: Sequence[str], seed: int, round_: int) -> list[str]:
 
 
 def stages(cases: int) -> list[int]:
-    """How many cases have been scored at each barrier."""
+    """How many cases have been scored at the end of each stage."""
     sizes, size = [], max(_FEWEST_CASES, round(0.75 * math.sqrt(cases)))
     while size <= 0.7 * cases:
         sizes.append(size)
@@ -56,48 +42,72 @@ def is_beaten(differences: np.ndarray, total: int) -> bool:
 
 
 def race(
-    runners: Sequence[Runner],
-    champions: Mapping[str, Runner],
+    trials: Sequence[Trial],
+    incumbents: Mapping[str, Trial],
     order: Sequence[str],
-    barriers: Sequence[int],
-    score: Callable[[Sequence[int], Sequence[str]], Mapping[int, Mapping[str, Result]]],
+    sizes: Sequence[int],
+    score: Callable[[Sequence[int], Sequence[str]], Results],
     max_seconds: float | None,
-) -> None:
-    """Score `runners` on ever more of `order`, and set the state and value of each.
+) -> list[Trial]:
+    """Score `trials` on ever more cases, and give them back with their states and values.
 
-    A runner's rivals are its chain's champion and the earlier runners of its chain. So each chain's best is scored in
-    full, and a runner's fate is the same however many follow it, which lets a part of a round be extended later.
+    A trial's rivals are its chain's incumbent and the earlier trials of its chain. So each chain's best is scored in
+    full, and a trial ends the same however many follow it, which lets a part of a round be extended later.
+
+    Parameters
+    ----------
+    incumbents
+        The best trial of earlier rounds, by chain.
+    order, sizes
+        The search cases, and how many of them each stage ends with.
+    score
+        Gives the results of the strategies with these keys on at least these cases.
     """
-    going = list(runners)
-    for seen in barriers:
+    results = dict(score([trial.key for trial in incumbents.values()], order))
+    outcomes = list(trials)
+    for seen in sizes:
         cases = order[:seen]
-        results = score([runner.key for runner in going], cases)
-        leaders = dict(champions)
-        for runner in going:
-            runner.results = {case: results[runner.key][case] for case in cases}
-            runner.state = state_of(runner.results, cases, max_seconds)
-            if runner.state != "complete" or seen == len(order):
-                continue
-            ours = runner.objectives(cases)
-            rivals = [rival[runner.chain] for rival in (champions, leaders) if runner.chain in rival]
-            if any(is_beaten(ours - rival.objectives(cases), len(order)) for rival in rivals):
-                runner.state = "pruned"
-            elif not rivals or ours.mean() > rivals[-1].objectives(cases).mean():
-                leaders[runner.chain] = runner
-        going = [runner for runner in going if runner.state == "complete"]
-    _set_values(runners, dict(champions))
+        running = [index for index, trial in enumerate(outcomes) if trial.state == "complete"]
+        results |= score([trials[index].key for index in running], cases)
+        leaders = dict(incumbents)
+        for index in running:
+            trial = trials[index]
+            state = state_of(results[trial.key], cases, max_seconds)
+            if state == "complete" and seen < len(order):
+                rivals = [best[trial.chain] for best in (incumbents, leaders) if trial.chain in best]
+                leads = [differences(results[trial.key], results[rival.key], cases) for rival in rivals]
+                if any(is_beaten(lead, len(order)) for lead in leads):
+                    state = "pruned"
+                elif not leads or leads[-1].mean() > 0:
+                    leaders[trial.chain] = trial
+            outcomes[index] = replace(trial, state=state, seen=seen)
+    return list(_with_values(outcomes, dict(incumbents), results, order))
 
 
-def _set_values(runners: Sequence[Runner], champions: dict[str, Runner]) -> None:
-    for runner in runners:
-        champion, cases = champions.get(runner.chain), sorted(runner.results)
-        if runner.state in ("complete", "pruned"):
-            runner.value = fmean(runner.objectives(cases))
-        if champion is None or champion.value is None or runner.value is None:
-            if runner.state == "complete":
-                champions[runner.chain] = runner
-        elif runner.state == "pruned":
-            # Its own mean would mostly tell how hard its few cases were.
-            runner.value = champion.value + min(0.0, runner.value - fmean(champion.objectives(cases))) - 1e-9
-        elif runner.value > champion.value:
-            champions[runner.chain] = runner
+def differences(ours: Mapping[str, Result], theirs: Mapping[str, Result], cases: Sequence[str]) -> np.ndarray:
+    """One strategy's objective less another's, on each of `cases`."""
+    return np.asarray(objectives(ours, cases) - objectives(theirs, cases))
+
+
+def objectives(results: Mapping[str, Result], cases: Sequence[str]) -> np.ndarray:
+    return np.array([results[case].objective for case in cases], float)
+
+
+def _with_values(
+    trials: Sequence[Trial], best: dict[str, Trial], results: Results, order: Sequence[str]
+) -> Iterator[Trial]:
+    for trial in trials:
+        cases, rival = order[: trial.seen], best.get(trial.chain)
+        if trial.state == "complete":
+            value = fmean(objectives(results[trial.key], cases))
+            trial = replace(trial, value=value)
+            if rival is None or rival.value is None or value > rival.value:
+                best[trial.chain] = trial
+        elif trial.state == "pruned":
+            value = fmean(objectives(results[trial.key], cases))
+            if rival is not None and rival.value is not None:
+                # Its own mean would mostly tell how hard its few cases were.
+                lag = min(0.0, value - fmean(objectives(results[rival.key], cases)))
+                value = rival.value + lag - 1e-9
+            trial = replace(trial, value=value)
+        yield trial

@@ -1,120 +1,120 @@
 """Starting or resuming a run in its folder, so that scores of different data, code or settings never mix."""
 
-import hashlib
 import json
 import shutil
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from optuna.distributions import distribution_to_json
 
 from ..errors import InputError
-from ..io.files import refuse_overwriting, replacing
-from ..io.locks import lock_folder
-from .config import Setup
+from ..io.claim import Claim, Kind
+from ..io.files import replacing
+from ..io.identity import content_digest, digest, fingerprint, is_unchanged
+from ..registry.modules import package_digest
+from .config import MODULES, Setup
+from .exports import BEST, SCORES, STUDY
 from .space import Branch, Chain
-from .storage import FILE_NAME, Store
+from .storage import FILE_NAME, Storage
+
+Identity = dict[str, dict[str, str]]
+"""For each kind of thing that a run depends on, a value or a digest by name."""
 
 _SETTINGS = ("sampler", "seed", "prune", "holdout", "max_seconds", "objective", "encoding")
+_CODE, _DATA = "the code of", "the data of case"
 _MOST_NAMED = 12
-_DATA = "the data of case"
 
 
-def identity_of(setup: Setup) -> dict[str, dict[str, str]]:
-    """For each kind of thing, a value or digest by name. Paths are no part of it: data may move."""
-    config = setup.config
+def _is_of_a_run(path: Path) -> bool:
+    """best.yaml is the file that people edit, so only a record can vouch for it."""
+    return path.name != BEST and path.with_name(FILE_NAME).is_file()
+
+
+RUN = Kind("a sweep's run", is_unrecorded=_is_of_a_run)
+
+
+def begin(claim: Claim, setup: Setup) -> None:
+    """Create the run, or check that the one in the folder may go on. A run that is refused is left untouched."""
+    if not (claim.folder / FILE_NAME).exists():
+        claim.check([BEST, SCORES, STUDY, MODULES])
+        Storage.create(claim.reserve(FILE_NAME).parent)
+    with Storage.open(claim.folder) as storage:
+        identity = _checked_identity(claim.folder, setup, storage)
+        claim.check([BEST, SCORES, STUDY])
+        for name, copy in setup.module_copies.items():
+            if name != copy:
+                claim.reserve(MODULES)
+                with replacing(claim.folder / copy) as draft:
+                    shutil.copyfile(name, draft)
+        storage.set_facts(
+            identity=identity,
+            config=json.loads(setup.config.model_dump_json(fallback=str)),
+            cases=[case.to_data() for case in setup.cases],
+            distributions={v.name: distribution_to_json(v.distribution) for v in setup.variables if not v.is_fixed},
+            unused_labels=setup.unused_labels,
+        )
+
+
+def _checked_identity(folder: Path, setup: Setup, storage: Storage) -> Identity:
+    scored = storage.scored_cases()
+    before: Identity = storage.facts()["identity"] if scored else {}
+    if scored and before.get(_CODE) != {"sheetlab": package_digest()}:
+        raise InputError(
+            f"{folder}: cannot resume, for another version of sheetlab began it, whose scores may differ. "
+            "`sheetlab report` and `sheetlab rerank` still read it. Choose another --out."
+        )
+    identity = _identity_of(setup, before.get(_DATA, {}))
+    if not scored:
+        return identity
+    # A case with no score yet may have been mended.
+    before[_DATA] |= {case: new for case, new in identity[_DATA].items() if case in before[_DATA].keys() - scored}
+    if changes := list(_changes(before, identity)):
+        if len(changes) > _MOST_NAMED:
+            changes[_MOST_NAMED:] = [f"and {len(changes) - _MOST_NAMED} more"]
+        lines = "".join(f"\n  {line}" for line in changes)
+        raise InputError(f"{folder}: cannot resume, for since it began:{lines}\nUndo that, or choose another --out.")
+    return identity
+
+
+def _identity_of(setup: Setup, fingerprints: Mapping[str, str]) -> Identity:
+    """Paths are no part of it: data may move. A case that still has its stored fingerprint keeps that one."""
+    data = {}
+    for case in setup.cases:
+        stored, paths = fingerprints.get(case.id), case.files.paths
+        data[case.id] = stored if stored and is_unchanged(paths, stored) else fingerprint(paths)
+    modules = {
+        copy: content_digest([Path(name)]) if name != copy else name for name, copy in setup.module_copies.items()
+    }
     return {
-        "the config's": {key: repr(getattr(config, key)) for key in _SETTINGS},
-        "the metric's": {key: repr(value) for key, value in config.metric},
-        "the baseline": {b.name: _digest(f"{b.fusion} {b}") for b in setup.baselines},
-        "the steps of the chain": {chain.name: _digest(_outline(chain)) for chain in setup.chains},
-        "the order of the": {"chains": _digest(repr([chain.name for chain in setup.chains]))},
-        "the range of": {
-            knob.name: _digest(f"{distribution_to_json(knob.distribution)} {knob.start}")
-            for chain in setup.chains
-            for knob in chain.knobs
-        },
+        _CODE: {"sheetlab": package_digest()},
+        "the config's": {key: repr(getattr(setup.config, key)) for key in _SETTINGS},
+        "the metric's": {key: repr(value) for key, value in setup.config.metric},
+        "the baseline": {baseline.name: digest(str(baseline)) for baseline in setup.baselines},
+        "the steps of the chain": {chain.name: _outline(chain) for chain in setup.chains},
+        "the order of the": {"chains": digest(*(chain.name for chain in setup.chains))},
+        "the range of": {v.name: digest(distribution_to_json(v.distribution), str(v.start)) for v in setup.variables},
         "the operation": {name: operation.digest() for name, operation in setup.operations.items()},
-        "the module": {
-            f"{Path(name).name} (number {index + 1})": _digest(
-                Path(name).read_bytes().hex() if name.endswith(".py") else name
-            )
-            for index, name in enumerate(setup.modules)
-        },
-        _DATA: {case.id: case.files.fingerprint() for case in setup.cases},
+        "the module": modules,
+        _DATA: data,
         "the group of case": {case.id: case.group for case in setup.cases if case.group},
     }
 
 
-def changes(
-    old: Mapping[str, Mapping[str, str]], new: Mapping[str, Mapping[str, str]], scored: Collection[str]
-) -> list[str]:
-    """What differs, in words. A case with no score yet may have been mended."""
-    found = []
+def _changes(old: Identity, new: Identity) -> Iterator[str]:
+    """What differs, in words."""
     for kind, now in new.items():
-        before = old.get(kind, {})
-        for name in {**before, **now}:
+        before = old[kind]
+        for name in before | now:
             if name not in before or name not in now:
-                found.append(f"{kind} {name} is {'new' if name in now else 'gone'}")
-            elif before[name] != now[name] and (kind != _DATA or name in scored):
+                yield f"{kind} {name} is {'new' if name in now else 'gone'}"
+            elif before[name] != now[name]:
                 values = f" from {before[name]} to {now[name]}" if kind.endswith("'s") else ""
-                found.append(f"{kind} {name} changed{values}" + " (its files' sizes or times)" * (kind == _DATA))
-    return found[:_MOST_NAMED] + [f"and {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
+                yield f"{kind} {name} changed{values}"
 
 
 def _outline(chain: Chain) -> str:
-    return repr(
-        [[len(o) for o in n.options.values()] if isinstance(n, Branch) else n.operation.name for n in chain.walk()]
-    )
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-_MODULES = "modules"
-_DERIVED = ("best.yaml", "scores.csv", "study.db", "report.html", _MODULES)
-
-
-@contextmanager
-def claim(folder: Path, setup: Setup) -> Iterator[Store]:
-    """Hold the folder's lock, which the system frees however this process ends, and its store."""
-    refuse_overwriting(folder, [path for case in setup.cases for path in case.files.paths])
-    busy = f"{folder}: another sweep is running in this folder; wait for it, or choose another --out"
-    with lock_folder(folder, ".lock", busy=busy):
-        if not (folder / FILE_NAME).exists():
-            if taken := [name for name in _DERIVED if (folder / name).exists()]:
-                raise InputError(f"{folder}: holds {taken[0]} but no {FILE_NAME} to resume from; choose another --out")
-            Store.create(folder)
-        with Store.open(folder) as store:
-            _begin(folder, setup, store)
-            yield store
-
-
-def _begin(folder: Path, setup: Setup, store: Store) -> None:
-    identity = identity_of(setup)
-    if (scored := store.scored_cases()) and (changed := changes(store.facts()["identity"], identity, scored)):
-        lines = "".join(f"\n  {line}" for line in changed)
-        raise InputError(f"{folder}: cannot resume, for since it began:{lines}\nUndo that, or choose another --out.")
-    for name, copy in zip(setup.modules, module_names(setup), strict=True):
-        if name != copy:
-            with replacing(folder / copy) as draft:
-                shutil.copyfile(name, draft)
-    knobs = [knob for chain in setup.chains for knob in chain.knobs if not knob.is_fixed]
-    store.set_facts(
-        identity=identity,
-        config=json.loads(setup.config.model_dump_json(fallback=str)),
-        cases=[case.to_data() for case in setup.cases],
-        distributions={knob.name: distribution_to_json(knob.distribution) for knob in knobs},
-        unused_labels=setup.unused_labels,
-    )
-
-
-def module_names(setup: Setup) -> list[str]:
-    """Users' modules as the run's strategies name them: files by their copies in the folder."""
-    names: list[str] = []
-    for index, name in enumerate(setup.modules):
-        copy = f"{_MODULES}/{Path(name).name}" if name.endswith(".py") else name
-        names.append(f"{_MODULES}/{index}/{Path(name).name}" if copy in names else copy)
-    return names
+    """A digest of its operations, and of how they branch."""
+    parts = []
+    for node in chain.walk():
+        parts.append(str(list(map(len, node.options.values()))) if isinstance(node, Branch) else node.operation.name)
+    return digest(*parts)

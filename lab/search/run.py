@@ -1,13 +1,11 @@
 """Reading a RUN folder: its ranking, winner and verdict, under its own weights or others."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ..errors import InputError, unknown_name
 from ..io.documents import Document
@@ -15,13 +13,41 @@ from ..io.files import PathLike
 from ..metrics.bootstrap import ENOUGH_CASES, Gain
 from ..metrics.composite import MetricSettings, Score, mean_score
 from ..strategy.catalogue import read_strategy
-from ..strategy.chain import Strategy, step_text
-from .pruning import is_beaten
-from .storage import FILE_NAME, PREDICTION, Store
-from .trials import Candidate, Result, RunCase, StepEffect, Trial, Winner, objective_of, rank_key, state_of
+from ..strategy.chain import Strategy
+from .pruning import differences, is_beaten, objectives
+from .storage import FILE_NAME, PREDICTION, Storage
+from .trials import Conclusion, Result, RunCase, Trial, each_once, objective_of, ranked, state_of
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
+
+
+FREE_SETTINGS = ("combine_weights", "topo_weights", "voi_alpha", "voi_transform")
+"""Those that only combine what was measured, so that a run can be ranked again under them."""
+
+
+@dataclass(frozen=True)
+class StepEffect:
+    """What one step adds on the search cases: the winner's official mean less that of the chain without the step."""
+
+    step: str
+    without: str
+    """The words `left out`, or for the step that makes the mask, the plain cut that stood in for it."""
+    adds: float | None
+    """None for the plain cut itself, and where the chain does not run without the step."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Winner(Trial):
+    """The strategy in best.yaml: a trial, less the `dropped` steps. `effects` has one entry for each step it keeps."""
+
+    search: Score
+    dropped: tuple[str, ...]
+    effects: tuple[StepEffect, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}, simplified" if self.dropped else super().name
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +56,26 @@ class Run:
 
     Everything is derived on first use from the per-case scores. `winner`, `gains`, `verdict` and `shortlist` need a
     `finished` run; the rest also works on one that is under way or was interrupted.
+
+    Examples
+    --------
+    >>> run = sheetlab.Run.open("my-run")
+    >>> print(run.winner.text, run.winner.held_out.score, run.verdict)
     """
 
     path: Path
     settings: MetricSettings
     _facts: Mapping[str, Any]
+    _conclusion: Conclusion | None
 
     @classmethod
     def open(cls, path: PathLike) -> "Run":
-        with Store.open(Path(path)) as store:
-            facts = store.facts()
+        """Read the folder that a sweep wrote, in this version of sheetlab or an earlier one."""
+        with Storage.open(Path(path)) as storage:
+            facts, conclusion = storage.facts(), storage.conclusion()
         if "config" not in facts:
             raise InputError(f"{path}: its sweep stopped before it scored anything; run the sweep again")
-        return cls(Path(path), MetricSettings(**facts["config"]["metric"]), facts)
+        return cls(Path(path), MetricSettings(**facts["config"]["metric"]), facts, conclusion)
 
     def __repr__(self) -> str:
         return f"Run.open({str(self.path)!r})"
@@ -55,7 +88,7 @@ class Run:
     @property
     def finished(self) -> bool:
         """False from the moment that a sweep starts or extends the run until it has chosen a winner."""
-        return self._facts.get("conclusion") is not None
+        return self._conclusion is not None
 
     @property
     def best_path(self) -> Path:
@@ -89,18 +122,8 @@ class Run:
     @cached_property
     def trials(self) -> tuple[Trial, ...]:
         """By number: the baselines, then the sampler's."""
-        with Store.open(self.path) as store:
-            return tuple(
-                Trial(
-                    **self._summarise(store, row.key, f"trial {row.number}" if row.round else row.chain),
-                    number=row.number,
-                    round=row.round,
-                    baseline=row.round == 0,
-                    chain=row.chain,
-                    parameters=row.parameters,
-                )
-                for row in store.trials()
-            )
+        with Storage.open(self.path) as storage:
+            return tuple(self._with_means(storage, trial) for trial in storage.trials())
 
     @property
     def baselines(self) -> tuple[Trial, ...]:
@@ -109,24 +132,20 @@ class Run:
     @cached_property
     def ranking(self) -> tuple[Trial, ...]:
         """The complete trials by falling objective, each strategy once."""
-        complete = [trial for trial in self.trials if trial.state == "complete"]
-        complete.sort(key=lambda trial: rank_key(trial.objective or 0, trial.baseline, trial.data))
-        return _each_once(complete)
+        return tuple(ranked(self.trials))
 
     @cached_property
     def winner(self) -> Winner:
-        conclusion = self._conclusion()
-        trial = self.trials[conclusion["trial"]]
-        name = f"{trial.name}, simplified" if conclusion["dropped"] else trial.name
-        with Store.open(self.path) as store:
-            fields = self._summarise(store, conclusion["winner"], name)
+        conclusion = self._concluded()
+        trial = self.trials[conclusion.trial]
+        with Storage.open(self.path) as storage:
+            best = self._with_means(storage, replace(trial, key=conclusion.winner))
             effects = []
-            for step, (key, without) in zip(fields["data"]["steps"], conclusion["without"], strict=True):
-                other = Candidate(**self._summarise(store, key, "")) if key else None
-                adds = fields["search"].score - other.search.score if other and other.search else None
-                objective = fields["objective"] - other.objective if other and other.objective is not None else None
-                effects.append(StepEffect(step_text(step), without, adds, objective))
-        return Winner(**fields, trial=trial, dropped=tuple(conclusion["dropped"]), effects=tuple(effects))
+            for step, (key, without) in zip(best.steps, conclusion.without, strict=True):
+                other = self._with_means(storage, replace(trial, key=key)).search if key else None
+                adds = best.search.score - other.score if best.search and other else None
+                effects.append(StepEffect(step, without, adds))
+        return Winner(**vars(best), dropped=tuple(conclusion.dropped), effects=tuple(effects))
 
     @cached_property
     def gains(self) -> tuple[Gain, ...]:
@@ -153,48 +172,53 @@ class Run:
         return _explain(self.gains[0]) + scope
 
     @cached_property
-    def shortlist(self) -> tuple[Candidate, ...]:
+    def shortlist(self) -> tuple[Trial, ...]:
         """The winner, trials that do well where it does not, and the baselines within `max_seconds`.
 
         Each is a different strategy, and has `scores` and `features` on every case. Held-out cases did not pick them.
         """
-        trials = [self.trials[number] for number in self._conclusion()["shortlist"]]
+        trials = [self.trials[number] for number in self._concluded().shortlist]
         named = {baseline.key: baseline for baseline in self.baselines}
-        return _each_once([self.winner, *(named.get(trial.key, trial) for trial in trials)])
+        return tuple(each_once([self.winner, *(named.get(trial.key, trial) for trial in trials)]))
 
-    def results(self, candidate: Candidate) -> dict[str, Result]:
+    def results(self, trial: Trial) -> dict[str, Result]:
         """Score, objective, seconds and any error, by case id, for the cases that it ran on."""
-        with Store.open(self.path) as store:
-            return self._results(store, candidate.key)
+        with Storage.open(self.path) as storage:
+            return self._results(storage, trial.key)
 
-    def scores(self, candidate: Candidate) -> dict[str, Score]:
+    def scores(self, trial: Trial) -> dict[str, Score]:
         """The official score by case id, for the cases that it was scored on."""
-        return {case: result.score for case, result in self.results(candidate).items() if result.score}
+        return {case: result.score for case, result in self.results(trial).items() if result.score}
 
-    def features(self, candidate: Candidate | None = None) -> dict[str, dict[str, float]]:
-        """By case id: `mask_features` of a shortlisted candidate, or with none, `prediction_features`."""
-        with Store.open(self.path) as store:
-            return store.features(candidate.key if candidate else PREDICTION)
+    def features(self, trial: Trial | None = None) -> dict[str, dict[str, float]]:
+        """By case id: `mask_features` of a shortlisted trial, or with none, `prediction_features`."""
+        with Storage.open(self.path) as storage:
+            return storage.features(trial.key if trial else PREDICTION)
 
-    def strategy(self, candidate: Candidate) -> Strategy:
-        """The candidate, ready to run or save. This imports the run's copies of the user's modules."""
-        return stored_strategy(self.path, candidate.data, candidate.name)
+    def strategy(self, trial: Trial) -> Strategy:
+        """The trial, ready to run or save. This imports the run's copies of the user's modules."""
+        strategy = read_strategy(Document(self.path / FILE_NAME, {**trial.data, "name": trial.name}))
+        # The original of a module may be imported already, and stand in for the copy. The strategy names the copy.
+        modules = trial.data.get("modules", ())
+        return replace(
+            strategy, modules=tuple(str(self.path.resolve() / m) if m.endswith(".py") else m for m in modules)
+        )
 
     def reweighted(self, settings: MetricSettings) -> "Run":
         """The same trials with their scores combined in another way. It has no winner: none was chosen for them."""
-        return Run(self.path, settings, {**self._facts, "conclusion": None})
+        return Run(self.path, settings, self._facts, None)
 
-    def _conclusion(self) -> Mapping[str, Any]:
-        if not self.finished:
+    def _concluded(self) -> Conclusion:
+        if self._conclusion is None:
             raise InputError(f"{self.path}: its sweep has not finished; run the same command again to finish it")
-        return dict(self._facts["conclusion"])
+        return self._conclusion
 
     @cached_property
     def _is_reweighted(self) -> bool:
         return self.settings != MetricSettings(**self.config["metric"])
 
-    def _results(self, store: Store, key: int) -> dict[str, Result]:
-        results = store.results(key)
+    def _results(self, storage: Storage, key: int) -> dict[str, Result]:
+        results = storage.results(key)
         for case, result in results.items():
             if self._is_reweighted and (old := result.score):
                 score = Score.from_terms(old.surface_dice, old.voi_split, old.voi_merge, old.counts, self.settings)
@@ -202,45 +226,30 @@ class Run:
                 results[case] = replace(result, score=score, objective=objective)
         return results
 
-    def _summarise(self, store: Store, key: int, name: str) -> dict[str, Any]:
-        """The fields of a `Candidate`."""
-        results = self._results(store, key)
+    def _with_means(self, storage: Storage, trial: Trial) -> Trial:
+        results = self._results(storage, trial.key)
         scores = {case: result.score for case, result in results.items() if result.score}
-        search, held_out = (
-            mean_score(scores[case] for case in ids) if ids and scores.keys() >= set(ids) else None
-            for ids in (self.search_ids, self.held_out_ids)
+        errors = [f"case {case}: {result.error}" for case, result in results.items() if result.error]
+
+        def mean_on(cases: Sequence[str]) -> Score | None:
+            return mean_score(scores[case] for case in cases) if cases and scores.keys() >= set(cases) else None
+
+        search = mean_on(self.search_ids)
+        return replace(
+            trial,
+            data=storage.data_of(trial.key),
+            state=state_of(results, self.search_ids, self.config["max_seconds"]),
+            objective=fmean(objectives(results, self.search_ids)) if search else None,
+            search=search,
+            held_out=mean_on(self.held_out_ids),
+            seconds=fmean(result.seconds for result in results.values()) if results else None,
+            error=errors[0] if errors else "",
         )
-        return {
-            "key": key,
-            "name": name,
-            "data": store.data_of(key),
-            "state": state_of(results, self.search_ids, self.config["max_seconds"]),
-            "error": next((f"case {case}: {result.error}" for case, result in results.items() if result.error), ""),
-            "objective": fmean(results[case].objective or 0 for case in self.search_ids) if search else None,
-            "search": search,
-            "held_out": held_out,
-            "seconds": fmean(result.seconds for result in results.values()) if results else None,
-            "cases_scored": len(scores),
-        }
-
-
-def stored_strategy(folder: Path, data: Mapping[str, Any], name: str) -> Strategy:
-    strategy = read_strategy(Document(folder / FILE_NAME, {**data, "name": name}))
-    # If the original of a module is imported already, it stands in for the copy; the strategy still names the copy.
-    modules = (str(folder.resolve() / m) if m.endswith(".py") else m for m in data.get("modules", ()))
-    return replace(strategy, modules=tuple(modules))
-
-
-def _each_once(candidates: Iterable[Any]) -> tuple[Any, ...]:
-    first: dict[int, Any] = {}
-    for candidate in candidates:
-        first.setdefault(candidate.key, candidate)
-    return tuple(first.values())
 
 
 def _explain(gain: Gain) -> str:
     """The verdict on the gain over the strongest baseline, in plain words."""
-    cases = f"{gain.cases} held-out case{'s' * (gain.cases != 1)}"
+    cases = f"{gain.cases} held-out case" + ("" if gain.cases == 1 else "s")
     return {
         "better": f"The gain holds up: {gain} on {cases}.",
         "worse": f"The winner did not hold up: {gain} on {cases}. Use {gain.baseline} instead.",
@@ -250,12 +259,10 @@ def _explain(gain: Gain) -> str:
     }[gain.verdict]
 
 
-FREE_SETTINGS = ("combine_weights", "topo_weights", "voi_alpha", "voi_transform")
-"""Those that only combine what was measured."""
-
-
 @dataclass(frozen=True)
 class Reranking:
+    """A run's trials, ranked under other weights."""
+
     run: Run
     """The run under the new settings: its `ranking`, `trials` and `scores` all follow them."""
     pruned: int
@@ -297,7 +304,7 @@ def rerank_run(run: Run, changes: dict[str, Any]) -> Reranking:
     leader, contenders = anew.results(anew.ranking[0]), []
     for trial in pruned:
         ours = anew.results(trial)
-        pairs = np.array([[ours[case].objective, leader[case].objective] for case in run.search_ids if case in ours])
-        if not is_beaten(pairs[:, 0] - pairs[:, 1], len(run.search_ids)):
+        lead = differences(ours, leader, [case for case in run.search_ids if case in ours])
+        if not is_beaten(lead, len(run.search_ids)):
             contenders.append(trial)
     return Reranking(anew, len(pruned), tuple(contenders))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -13,24 +13,25 @@ from optuna.distributions import CategoricalDistribution
 from optuna.trial import TrialState, create_trial
 
 from ..errors import InputError
-from ..strategy.chain import Strategy
-from .space import Chain, Knob, Point, nearest
-from .storage import TrialRow, best_by_chain
+from .space import Chain, Point, Variable, nearest
+from .trials import Trial, best_by_chain
 
-_LENGTH = 0.5  # of a knob's range, over which trials still tell of each other
+_LENGTH = 0.5  # of a variable's range, over which trials still tell of each other
 _NOISE = 0.1
-_CURIOSITY = 2.0  # the worth of doubt; with much less, the search settles on the first hill that it finds
+_EXPLORATION = 2.0  # the worth of doubt; with much less, the search settles on the first hill that it finds
 
 
 class Surrogate:
     """A Gaussian process on the trials' ranks, since a few ruinous trials would swamp their values.
 
-    Half of the kernel treats each knob alone, so good moves of different knobs are expected to add up.
+    Half of the kernel treats each variable alone, so good moves of different variables are expected to add up.
     """
 
-    def __init__(self, knobs: Sequence[Knob], trials: Sequence[TrialRow]) -> None:
-        self._knobs = knobs
-        self._categorical = np.array([isinstance(knob.distribution, CategoricalDistribution) for knob in knobs])
+    def __init__(self, variables: Sequence[Variable], trials: Sequence[Trial]) -> None:
+        self._variables = variables
+        self._categorical = np.array(
+            [isinstance(variable.distribution, CategoricalDistribution) for variable in variables]
+        )
         self._known = self._places([trial.parameters for trial in trials])
         values = np.array([trial.value or 0 for trial in trials])
         ranks = (values[:, None] > values).mean(axis=1)
@@ -43,11 +44,16 @@ class Surrogate:
         similarity = self._similarity(self._places(points))
         doubt = np.sqrt(np.maximum(0, 1 - (similarity @ self._inverse * similarity).sum(axis=1)))
         # Rounded, so that the order does not hang on how a machine sums.
-        guesses = np.round(similarity @ self._weights + _CURIOSITY * doubt, 9)
+        guesses = np.round(similarity @ self._weights + _EXPLORATION * doubt, 9)
         return [points[index] for index in np.argsort(-guesses, kind="stable")]
 
     def _places(self, points: Sequence[Mapping[str, Any]]) -> NDArray[np.float64]:
-        return np.array([[_place(knob, point.get(knob.name, knob.start)) for knob in self._knobs] for point in points])
+        return np.array(
+            [
+                [_place(variable, point.get(variable.name, variable.start)) for variable in self._variables]
+                for point in points
+            ]
+        )
 
     def _similarity(self, places: NDArray[np.float64]) -> NDArray[np.float64]:
         apart = np.abs(places[:, None] - self._known)
@@ -55,9 +61,9 @@ class Surrogate:
         return np.asarray((alike.mean(axis=2) + alike.prod(axis=2)) / 2)
 
 
-def _place(knob: Knob, value: Any) -> float:
+def _place(variable: Variable, value: Any) -> float:
     """A choice's position, or how far along its range a number lies."""
-    if isinstance(range_ := knob.distribution, CategoricalDistribution):
+    if isinstance(range_ := variable.distribution, CategoricalDistribution):
         return range_.choices.index(value) if value in range_.choices else -1
     low, high, at = (math.log(max(x, range_.low)) if range_.log else x for x in (range_.low, range_.high, value))
     return float((at - low) / ((high - low) or 1))
@@ -75,13 +81,13 @@ _TRIES_FOR_NEW = 4
 _TRIES_FOR_VALID = 300
 
 
-class Grid:
+class GridSampler:
     """Every valid combination once, in an order that spreads any first part of them over the whole grid."""
 
     def __init__(self, chains: Sequence[Chain], seed: int, drawn: int) -> None:
         self._points = islice(_grid_points(chains, seed), drawn, None)
 
-    def draw(self, round_: int, earlier: Sequence[TrialRow], begun: int, count: int) -> list[Point]:
+    def draw(self, round_: int, earlier: Sequence[Trial], begun: int, count: int) -> list[Point]:
         return list(islice(self._points, count))
 
 
@@ -98,7 +104,7 @@ def _grid_points(chains: Sequence[Chain], seed: int) -> Iterator[Point]:
             index, place = index - sizes[place], place + 1
         values = chains[place].values_at(index)
         try:
-            point = chains[place].point(lambda knob, values=values: values[knob.name])  # type: ignore[misc]
+            point = chains[place].point(lambda variable, values=values: values[variable.name])  # type: ignore[misc]
         except InputError as error:
             refused += 1
             if refused == turn + 1 == min(total, 10 * _TRIES_FOR_VALID):
@@ -107,28 +113,28 @@ def _grid_points(chains: Sequence[Chain], seed: int) -> Iterator[Point]:
             yield point
 
 
-class Lottery:
+class ChainSampler:
     """Picks a chain, then a point in it by TPE or at random. TPE favours the chains whose best trials rank highest."""
 
-    def __init__(self, chains: Sequence[Chain], seed: int, *, learns: bool, key_of: Callable[[Strategy], int | None]):
-        self._chains, self._seed, self._learns, self._key_of = chains, seed, learns, key_of
+    def __init__(self, chains: Sequence[Chain], seed: int, *, learns: bool) -> None:
+        self._chains, self._seed, self._learns = chains, seed, learns
 
-    def draw(self, round_: int, earlier: Sequence[TrialRow], begun: int, count: int) -> list[Point]:
+    def draw(self, round_: int, earlier: Sequence[Trial], begun: int, count: int) -> list[Point]:
         """The `count` points that follow the first `begun` of a round, which come out the same however many follow."""
         rng = np.random.default_rng([self._seed, round_])
-        history: dict[str, list[TrialRow]] = {chain.name: [] for chain in self._chains}
+        history: dict[str, list[Trial]] = {chain.name: [] for chain in self._chains}
         for trial in earlier:
             history[trial.chain].append(trial)
         untried = [chain for chain in self._chains if not history[chain.name]]
         odds = self._odds(history)
         leaders = best_by_chain(earlier)
-        tried = {trial.key for trial in earlier}
+        tried = {trial.text for trial in earlier}
         studies: dict[str, optuna.Study] = {}
         surrogates: dict[str, Surrogate] = {}
         points: list[Point] = []
 
         def is_new(point: Point) -> bool:
-            return self._key_of(point.strategy) not in tried and all(point.strategy != p.strategy for p in points)
+            return str(point.strategy) not in tried and all(point.strategy != p.strategy for p in points)
 
         for _ in range(begun + count):
             first = bool(untried)
@@ -138,12 +144,12 @@ class Lottery:
             point = _start_of(chain) if first else None
             if self._learns and chain.name in leaders and rng.random() < _NEIGHBOUR_SHARE:
                 if chain.name not in surrogates:
-                    surrogates[chain.name] = Surrogate(chain.knobs, _shown(history[chain.name]))
+                    surrogates[chain.name] = Surrogate(chain.variables, _shown(history[chain.name]))
                 point = _neighbour(chain, leaders[chain.name], surrogates[chain.name], rng, is_new)
             points.append(point or _sample(chain, studies[chain.name], rng, is_new))
         return points[begun:]
 
-    def _odds(self, history: dict[str, list[TrialRow]]) -> np.ndarray:
+    def _odds(self, history: dict[str, list[Trial]]) -> np.ndarray:
         trials = [history[chain.name] for chain in self._chains]
         best = np.array([max((trial.value or 0 for trial in some), default=1) for some in trials])
         ranks = 1 + (best[None, :] > best[:, None]).sum(axis=1)
@@ -153,24 +159,24 @@ class Lottery:
         odds = odds if all(spent) else np.where(spent, 0, odds)
         return np.asarray(odds / odds.sum())
 
-    def _study(self, chain: Chain, history: Sequence[TrialRow], seed: int) -> optuna.Study:
+    def _study(self, chain: Chain, history: Sequence[Trial], seed: int) -> optuna.Study:
         if not self._learns:
             return _new_study(optuna.samplers.RandomSampler(seed))
         study = _new_study(optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS))
-        knobs = {knob.name: knob.distribution for knob in chain.knobs}
+        variables = {variable.name: variable.distribution for variable in chain.variables}
         for trial in _shown(history):
             # Slow and failed trials count as the worst, which steers the search away from them.
             study.add_trial(
                 create_trial(
                     value=trial.value or 0.0,
-                    params={name: nearest(knobs[name], value) for name, value in trial.parameters.items()},
-                    distributions={name: knobs[name] for name in trial.parameters},
+                    params={name: nearest(variables[name], value) for name, value in trial.parameters.items()},
+                    distributions={name: variables[name] for name in trial.parameters},
                 )
             )
         return study
 
 
-def _shown(history: Sequence[TrialRow]) -> list[TrialRow]:
+def _shown(history: Sequence[Trial]) -> list[Trial]:
     best = sorted(history, key=lambda trial: -(trial.value or 0))[:_BEST_SHOWN]
     return [trial for _, trial in sorted({t.number: t for t in (*best, *history[-_LATEST_SHOWN:])}.items())]
 
@@ -181,23 +187,28 @@ def _new_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
 
 def _start_of(chain: Chain) -> Point | None:
     with suppress(InputError):
-        return chain.point(lambda knob: knob.start) if chain.has_start else None
+        return chain.point(lambda variable: variable.start) if chain.has_start else None
     return None
 
 
 def _neighbour(
-    chain: Chain, leader: TrialRow, surrogate: Surrogate, rng: np.random.Generator, is_new: Callable[[Point], bool]
+    chain: Chain, leader: Trial, surrogate: Surrogate, rng: np.random.Generator, is_new: Callable[[Point], bool]
 ) -> Point | None:
-    """The chain's best with a few knobs moved: of several such points, the most promising that is valid and new."""
-    knobs = [knob for knob in chain.knobs if knob.name in leader.parameters]
+    """The chain's best with a few variables moved: of several such points, the most promising that is valid and new."""
+    variables = [variable for variable in chain.variables if variable.name in leader.parameters]
     moved = [
-        {**leader.parameters, **{knob.name: knob.moved(leader.parameters[knob.name], rng) for knob in moves}}
-        for _ in range(_NEIGHBOURS_WEIGHED if knobs else 0)
-        for moves in [[knobs[index] for index in rng.integers(len(knobs), size=rng.integers(1, _MOST_MOVES + 1))]]
+        {
+            **leader.parameters,
+            **{variable.name: variable.moved(leader.parameters[variable.name], rng) for variable in moves},
+        }
+        for _ in range(_NEIGHBOURS_WEIGHED if variables else 0)
+        for moves in [
+            [variables[index] for index in rng.integers(len(variables), size=rng.integers(1, _MOST_MOVES + 1))]
+        ]
     ]
     for values in surrogate.best_first(moved) if moved else ():
         with suppress(InputError):
-            if is_new(point := chain.point(lambda knob, values=values: values.get(knob.name, knob.start))):  # type: ignore[misc]
+            if is_new(point := chain.point(lambda variable, values=values: values.get(variable.name, variable.start))):  # type: ignore[misc]
                 return point
     return None
 
@@ -213,7 +224,7 @@ def _sample(chain: Chain, study: optuna.Study, rng: np.random.Generator, is_new:
         )
         trial = source.ask()
         try:
-            point = chain.point(lambda knob, trial=trial: _suggest(trial, knob))  # type: ignore[misc]
+            point = chain.point(lambda variable, trial=trial: _suggest(trial, variable))  # type: ignore[misc]
         except InputError as error:
             source.tell(trial, state=TrialState.FAIL)
             refusal = error
@@ -227,14 +238,27 @@ def _sample(chain: Chain, study: optuna.Study, rng: np.random.Generator, is_new:
     raise _nothing_valid(chain, refusal)
 
 
-def _suggest(trial: optuna.Trial, knob: Knob) -> Any:
-    match range_ := knob.distribution:
+def _suggest(trial: optuna.Trial, variable: Variable) -> Any:
+    match range_ := variable.distribution:
         case optuna.distributions.CategoricalDistribution():
-            return trial.suggest_categorical(knob.name, range_.choices)
+            return trial.suggest_categorical(variable.name, range_.choices)
         case optuna.distributions.IntDistribution():
-            return trial.suggest_int(knob.name, range_.low, range_.high, step=range_.step, log=range_.log)
-    return nearest(range_, trial.suggest_float(knob.name, range_.low, range_.high, step=range_.step, log=range_.log))
+            return trial.suggest_int(variable.name, range_.low, range_.high, step=range_.step, log=range_.log)
+    return nearest(
+        range_, trial.suggest_float(variable.name, range_.low, range_.high, step=range_.step, log=range_.log)
+    )
 
 
 def _nothing_valid(chain: Chain, error: InputError) -> InputError:
     return InputError(f"the ranges of {chain.name!r} give no valid strategy: {error}")
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """Optuna logs every study and trial by default."""
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)

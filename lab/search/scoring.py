@@ -17,28 +17,28 @@ from numba.core.compiler_lock import global_compiler_lock
 from ..io.documents import Document
 from ..kernels.jit import clock
 from ..metrics.composite import MetricSettings, Score
-from ..morphology.features import mask_features, prediction_features
+from ..morphology.features import Features, mask_features, prediction_features
 from ..strategy.catalogue import read_strategy
 from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case
 from ..workers.pool import CasesFailed, Failure, Job, Pool, timeout_for
 from .config import Setup
-from .storage import FILE_NAME, PREDICTION, Store
+from .storage import FILE_NAME, PREDICTION, Storage
 from .trials import Result, objective_of
 
-Features = dict[str, float]
+_LOADING_SECONDS = 120.0  # on top of a strategy's limit: reading, compiling and scoring
 
 
 @dataclass(frozen=True)
-class Assessor:
+class CaseScorer:
     """Small enough to go with every job. What it loads stays in the worker for the next one."""
 
     case: Case
     settings: MetricSettings
     objective: str
 
-    def assess(self, strategy: Strategy, max_seconds: float | None, describe: bool) -> tuple[Result, Features | None]:
+    def score(self, strategy: Strategy, max_seconds: float | None, describe: bool) -> tuple[Result, Features | None]:
         """A strategy that raises fails its trial. Trouble with the case or the machine fails the case."""
         evaluator, scores = _loaded(self.case, self.settings)
         probabilities = evaluator.cache.probabilities(strategy.fusion)
@@ -105,91 +105,84 @@ def _cut_off(seconds: float | None) -> Iterator[None]:
         signal.signal(signal.SIGALRM, previous)
 
 
-_LOADING_SECONDS = 120.0  # on top of a strategy's limit: reading, compiling and scoring
+class Scoring:
+    """Gives strategies' results, from run.db where it has them and otherwise from the workers, by way of run.db."""
 
-
-class Ledger:
-    def __init__(
-        self, setup: Setup, store: Store, pool: Pool, modules: Sequence[str], tick: Callable[[], None]
-    ) -> None:
-        self._store, self._pool, self._modules, self._tick = store, pool, tuple(modules), tick
+    def __init__(self, setup: Setup, storage: Storage, pool: Pool, on_result: Callable[[], None]) -> None:
+        self._storage, self._pool, self._on_result = storage, pool, on_result
+        self._modules = tuple(setup.module_copies.values())
         self._max_seconds = setup.config.max_seconds
-        self._assessors = {c.id: Assessor(c.files, setup.config.metric, setup.config.objective) for c in setup.cases}
+        self._scorers = {c.id: CaseScorer(c.files, setup.config.metric, setup.config.objective) for c in setup.cases}
         self._voxels = {case.id: math.prod(case.files.shape) for case in setup.cases}
+        self._strategies: dict[int, Strategy] = {}
+
+    def data_of(self, strategy: Strategy) -> dict[str, Any]:
+        """As run.db has it: without a name, and with the run's copies of the user's modules if it needs any."""
+        needs_modules = any(step.operation.family == "user" for step in strategy.steps)
+        return Strategy("", strategy.steps, strategy.fusion, modules=self._modules if needs_modules else ()).to_data()
 
     def key_of(self, strategy: Strategy) -> int:
-        return self._store.add_strategy(self._data(strategy))
-
-    def known_key(self, strategy: Strategy) -> int | None:
-        return self._store.find_strategy(self._data(strategy))
+        key = self._storage.add_strategy(self.data_of(strategy))
+        self._strategies[key] = strategy
+        return key
 
     def strategy(self, key: int) -> Strategy:
-        data = {
-            name: value for name, value in self._store.data_of(key).items() if name != "modules"
-        }  # imported already
-        return read_strategy(Document(Path(FILE_NAME), data))
-
-    def _data(self, strategy: Strategy) -> dict[str, Any]:
-        needs_modules = any(step.operation.family == "user" for step in strategy.steps)
-        return Strategy("", strategy.steps, strategy.fusion, modules=self._modules * needs_modules).to_data()
+        if key not in self._strategies:
+            data = self._storage.data_of(key)
+            data.pop("modules", None)  # they are imported already
+            self._strategies[key] = read_strategy(Document(Path(FILE_NAME), data))
+        return self._strategies[key]
 
     def results(
-        self, strategies: Mapping[int, Strategy], cases: Sequence[str], *, describe: bool = False, timed: bool = True
+        self, keys: Iterable[int], cases: Sequence[str], *, describe: bool = False, timed: bool = True
     ) -> dict[int, dict[str, Result]]:
         """Each strategy's results, by key, including all of `cases`.
 
         With `describe`, features are stored too. Without `timed`, `max_seconds` cuts nothing off.
         """
         # In this order, chains that begin alike follow each other while the worker still holds their common steps.
-        ordered = sorted(strategies, key=lambda key: (str(strategies[key].fusion), str(strategies[key])))
+        ordered = sorted(set(keys), key=lambda key: str(self.strategy(key)))
         while True:
-            results = {key: self._store.results(key) for key in ordered}
-            todo: dict[str, list[int]] = {case: [] for case in cases}
-            for key in [PREDICTION] * describe + ordered:
-                for case in self._missing(key, results.get(key, {}), cases, describe, timed):
-                    todo[case].append(key)
+            results = {key: self._storage.results(key) for key in ordered}
+            described = self._storage.features(PREDICTION) if describe else cases
+            todo = {case: [] if case in described else [PREDICTION] for case in cases}
+            for key in ordered:
+                described = self._storage.features(key) if describe else cases
+                for case in cases:
+                    if not _is_done(results[key].get(case), case in described, timed):
+                        todo[case].append(key)
             if not any(todo.values()):
                 return results
-            self._work(todo, strategies, describe, self._max_seconds if timed else None)
+            self._work(todo, describe, self._max_seconds if timed else None)
 
-    def _missing(
-        self, key: int, results: Mapping[str, Result], cases: Iterable[str], describe: bool, timed: bool
-    ) -> Iterable[str]:
-        described = self._store.features(key) if describe else {}
-        for case in cases:
-            if (result := results.get(case)) is None:
-                if case not in described:
-                    yield case
-            elif describe and case not in described if result.score else not (result.error or timed):
-                yield case
-
-    def _work(
-        self, todo: Mapping[str, list[int]], strategies: Mapping[int, Strategy], describe: bool, limit: float | None
-    ) -> None:
+    def _work(self, todo: Mapping[str, list[int]], describe: bool, limit: float | None) -> None:
         batches = self._batches(todo)
         jobs = []
         for case, keys in batches:
-            assessor = self._assessors[case]
-            calls = [
-                partial(assessor.assess, strategies[key], limit, describe) if key else assessor.describe_prediction
-                for key in keys
-            ]
-            jobs.append(Job(case, calls, 2 * limit + _LOADING_SECONDS if limit else timeout_for(self._voxels[case])))
+            timeout = 2 * limit + _LOADING_SECONDS if limit else timeout_for(self._voxels[case])
+            jobs.append(Job(case, [self._call(key, case, limit, describe) for key in keys], timeout))
         failures = {}
         for position, index, reply in self._pool.run(jobs):
-            case, key = batches[position][0], batches[position][1][index]
+            case, keys = batches[position]
+            key = keys[index]
             if not isinstance(reply, Failure):
-                self._store.add(key, case, *reply)
-            elif reply.kind == "hung" and limit and key:
-                self._store.add(key, case, Result(None, None, 2 * limit + _LOADING_SECONDS), None)
+                self._storage.add(key, case, *reply)
+            elif key == PREDICTION or reply.kind not in ("died", "hung"):
+                failures[case] = reply
+            elif reply.kind == "hung" and limit:
+                self._storage.add(key, case, Result(None, None, 2 * limit + _LOADING_SECONDS), None)
             else:
-                running = f"\n  while running {strategies[key]}" if key and reply.kind in ("died", "hung") else ""
-                failures[case] = replace(reply, message=reply.message + running)
-            self._store.commit_if_due()
-            self._tick()
-        self._store.commit()
+                failures[case] = replace(reply, message=f"{reply.message}\n  while running {self.strategy(key)}")
+            self._storage.commit_if_due()
+            self._on_result()
+        self._storage.commit()
         if failures:
             raise CasesFailed.of(dict(sorted(failures.items())), {})
+
+    def _call(self, key: int, case: str, limit: float | None, describe: bool) -> Callable[[], object]:
+        if key == PREDICTION:
+            return self._scorers[case].describe_prediction
+        return partial(self._scorers[case].score, self.strategy(key), limit, describe)
 
     def _batches(self, todo: Mapping[str, list[int]]) -> list[tuple[str, list[int]]]:
         """The longest first, and cut up where there are too few cases to keep every worker busy."""
@@ -200,3 +193,11 @@ class Ledger:
             length = max(2, math.ceil(len(todo[case]) / pieces))
             batches += [(case, todo[case][start : start + length]) for start in range(0, len(todo[case]), length)]
         return batches
+
+
+def _is_done(result: Result | None, described: bool, timed: bool) -> bool:
+    if result is None:
+        return False
+    if result.score:
+        return described
+    return bool(result.error) or timed  # one that was cut off runs again once there is no limit

@@ -15,17 +15,17 @@ from ..volumes.fusion import Fusion
 
 
 @dataclass(frozen=True)
-class Knob:
+class Variable:
     name: str
     distribution: CategoricalDistribution | FloatDistribution | IntDistribution
     start: Value
     """Its value in a chain's first trial. A named strategy's own value may lie between those of the distribution."""
 
     @classmethod
-    def among(cls, name: str, choices: Sequence[Value], start: Value | None = None) -> "Knob":
+    def among(cls, name: str, choices: Sequence[Value], start: Value | None = None) -> "Variable":
         return cls(name, CategoricalDistribution(tuple(dict.fromkeys(choices))), choices[0]).starting_near(start)
 
-    def starting_near(self, value: Value | None) -> "Knob":
+    def starting_near(self, value: Value | None) -> "Variable":
         if isinstance(self.distribution, CategoricalDistribution) and value not in self.distribution.choices:
             return self
         return replace(self, start=nearest(self.distribution, value))
@@ -71,35 +71,35 @@ def nearest(distribution: BaseDistribution, value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class OpenStep:
-    """An operation with a knob for each parameter."""
+class StepSpace:
+    """An operation with a variable for each parameter."""
 
     operation: Operation
-    knobs: Mapping[str, Knob]
+    variables: Mapping[str, Variable]
 
 
 @dataclass(frozen=True)
 class Branch:
     """A choice between runs of steps, one of which may be empty."""
 
-    knob: Knob
+    variable: Variable
     options: Mapping[Value, tuple["Node", ...]]
 
 
-Node = OpenStep | Branch
+Node = StepSpace | Branch
 
 
 @dataclass(frozen=True)
-class OpenFusion:
-    how: Knob
-    weights: Mapping[str, Knob]
+class FusionSpace:
+    how: Variable
+    weights: Mapping[str, Variable]
 
     @property
-    def knobs(self) -> list[Knob]:
+    def variables(self) -> list[Variable]:
         return [self.how, *self.weights.values()]
 
-    def build(self, value_of: Callable[[Knob], Any]) -> Fusion:
-        how, weights = value_of(self.how), {name: value_of(knob) for name, knob in self.weights.items()}
+    def build(self, value_of: Callable[[Variable], Any]) -> Fusion:
+        how, weights = value_of(self.how), {name: value_of(variable) for name, variable in self.weights.items()}
         # Equal fusions get one form, so that they count as repeats.
         alone = sum(map(bool, weights.values())) == 1
         if alone or how in ("max", "min"):
@@ -109,7 +109,7 @@ class OpenFusion:
 
 @dataclass(frozen=True)
 class Point:
-    """A strategy, and the values of the knobs that led to it."""
+    """A strategy, and the values of the variables that led to it."""
 
     chain: str
     parameters: dict[str, Value]
@@ -120,23 +120,25 @@ class Point:
 class Chain:
     name: str
     nodes: tuple[Node, ...]
-    fusion: OpenFusion | None
+    fusion: FusionSpace | None
     has_start: bool
     """Whether it builds on a named strategy, whose own values deserve the first trial."""
 
-    def point(self, choose: Callable[[Knob], Any]) -> Point:
-        """Ask `choose` for each knob that matters. Raises `InputError` if an operation refuses the combination."""
+    def point(self, choose: Callable[[Variable], Any]) -> Point:
+        """Ask `choose` for each variable that matters. Raises `InputError` if an operation refuses the combination."""
         parameters: dict[str, Value] = {}
 
-        def value_of(knob: Knob) -> Any:
-            return knob.start if knob.is_fixed else parameters.setdefault(knob.name, choose(knob))
+        def value_of(variable: Variable) -> Any:
+            return variable.start if variable.is_fixed else parameters.setdefault(variable.name, choose(variable))
 
         def steps(nodes: Sequence[Node]) -> Iterator[Step]:
             for node in nodes:
                 if isinstance(node, Branch):
-                    yield from steps(node.options[value_of(node.knob)])
+                    yield from steps(node.options[value_of(node.variable)])
                 else:
-                    values = node.operation.fill({name: value_of(knob) for name, knob in node.knobs.items()})
+                    values = node.operation.fill(
+                        {name: value_of(variable) for name, variable in node.variables.items()}
+                    )
                     yield Step(node.operation.name, tuple(values.items()), node.operation)
 
         fusion = self.fusion.build(value_of) if self.fusion else None
@@ -151,11 +153,11 @@ class Chain:
                 pending += reversed([inner for option in node.options.values() for inner in option])
 
     @property
-    def knobs(self) -> list[Knob]:
-        knobs = self.fusion.knobs if self.fusion else []
+    def variables(self) -> list[Variable]:
+        variables = self.fusion.variables if self.fusion else []
         for node in self.walk():
-            knobs += [node.knob] if isinstance(node, Branch) else node.knobs.values()
-        return knobs
+            variables += [node.variable] if isinstance(node, Branch) else node.variables.values()
+        return variables
 
     @property
     def size(self) -> float:
@@ -163,22 +165,22 @@ class Chain:
         return _size(self._factors)
 
     def values_at(self, index: int) -> dict[str, Value]:
-        """The knobs' values in the combination of that number."""
+        """The variables' values in the combination of that number."""
         return _values_at(self._factors, index)
 
     @property
-    def _factors(self) -> list[Knob | Branch]:
-        return [*(self.fusion.knobs if self.fusion else []), *_factors(self.nodes)]
+    def _factors(self) -> list[Variable | Branch]:
+        return [*(self.fusion.variables if self.fusion else []), *_factors(self.nodes)]
 
 
-def _factors(nodes: Sequence[Node]) -> list[Knob | Branch]:
-    factors: list[Knob | Branch] = []
+def _factors(nodes: Sequence[Node]) -> list[Variable | Branch]:
+    factors: list[Variable | Branch] = []
     for node in nodes:
-        factors += [node] if isinstance(node, Branch) else node.knobs.values()
+        factors += [node] if isinstance(node, Branch) else node.variables.values()
     return factors
 
 
-def _size(factors: Sequence[Knob | Branch]) -> float:
+def _size(factors: Sequence[Variable | Branch]) -> float:
     return math.prod(
         sum(_size(_factors(option)) for option in factor.options.values())
         if isinstance(factor, Branch)
@@ -187,16 +189,16 @@ def _size(factors: Sequence[Knob | Branch]) -> float:
     )
 
 
-def _values_at(factors: Sequence[Knob | Branch], index: int) -> dict[str, Value]:
+def _values_at(factors: Sequence[Variable | Branch], index: int) -> dict[str, Value]:
     values = {}
     for factor in factors:
         index, digit = divmod(index, int(_size([factor])))
-        if isinstance(factor, Knob):
+        if isinstance(factor, Variable):
             values[factor.name] = factor.value_at(digit)
             continue
         for label, option in factor.options.items():
             if digit < (size := int(_size(_factors(option)))):
-                values |= {factor.knob.name: label} | _values_at(_factors(option), digit)
+                values |= {factor.variable.name: label} | _values_at(_factors(option), digit)
                 break
             digit -= size
     return values

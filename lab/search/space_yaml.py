@@ -18,7 +18,7 @@ from ..strategy.catalogue import MAX_STEPS, find_strategy, split_step
 from ..strategy.chain import Strategy, next_kind, require_mask
 from ..volumes.cases import check_fusion
 from ..volumes.fusion import WAYS, Fusion
-from .space import Branch, Chain, Knob, Node, OpenFusion, OpenStep
+from .space import Branch, Chain, FusionSpace, Node, StepSpace, Variable
 
 _WAY = Parameter("how", str, "mean", choices=WAYS)
 _WEIGHT = Parameter("weight", float, 1.0, Range(0, 1e6, search=(0, 1), step=0.1))
@@ -31,29 +31,29 @@ class _Span(Schema):
     log: StrictBool | None = None
 
 
-def default_knob(name: str, parameter: Parameter, start: Value) -> Knob:
+def default_variable(name: str, parameter: Parameter, start: Value) -> Variable:
     """The operation's own search range, stretched to reach `start`. Far outside it, `start` is kept as deliberate."""
     if parameter.range is None:
-        return Knob.among(name, parameter.choices, start)
+        return Variable.among(name, parameter.choices, start)
     if parameter.range.search and isinstance(start, int | float):
         low, high = parameter.range.search
         step, log = parameter.range.step, parameter.range.log
         if 2 * low - high <= start <= 2 * high - low and (start > 0 or not log):
             if step and start < low and not log:
                 low = max(parameter.range.low, round(low - step * math.ceil(round((low - start) / step, 6)), 10))
-            return Knob(name, _numbers(parameter.type, min(low, start), max(high, start), step, log), start)
-    return Knob.among(name, [start])
+            return Variable(name, _numbers(parameter.type, min(low, start), max(high, start), step, log), start)
+    return Variable.among(name, [start])
 
 
-def read_knob(name: str, parameter: Parameter, data: object, document: Document, *place: str | int) -> Knob:
+def read_variable(name: str, parameter: Parameter, data: object, document: Document, *place: str | int) -> Variable:
     """A value, a list of values, or `{min: , max: , step: , log: }`."""
     with document.at(*place):
         if isinstance(data, Mapping):
-            return Knob(name, _read_span(parameter, data), parameter.default).starting_near(parameter.default)
+            return Variable(name, _read_span(parameter, data), parameter.default).starting_near(parameter.default)
         choices = data if isinstance(data, list | tuple) else [data]
         if not choices:
             raise InputError("the list of values is empty")
-        return Knob.among(name, [parameter.check(choice) for choice in choices], parameter.default)
+        return Variable.among(name, [parameter.check(choice) for choice in choices], parameter.default)
 
 
 def _read_span(parameter: Parameter, data: Mapping[str, Any]) -> FloatDistribution | IntDistribution:
@@ -87,7 +87,7 @@ class _FusionEntry(Schema):
     weights: dict[str, Any] | None = None
 
 
-def read_fusion(data: object, sources: Sequence[str], document: Document) -> OpenFusion | None:
+def read_fusion(data: object, sources: Sequence[str], document: Document) -> FusionSpace | None:
     """Several sources are fused by default, with every weight searched."""
     with document.at("fusion"):
         if len(sources) == 1:
@@ -95,12 +95,12 @@ def read_fusion(data: object, sources: Sequence[str], document: Document) -> Ope
                 raise InputError("there is only one source to fuse; write `predictions: {name: path, name: path}`")
             return None
         entry = Document(Path("write it as {how: , weights: }"), data or {}).validate(_FusionEntry)
-    weights = {name: default_knob(f"fusion.weight.{name}", _WEIGHT, 1.0) for name in sorted(sources)}
+    weights = {name: default_variable(f"fusion.weight.{name}", _WEIGHT, 1.0) for name in sorted(sources)}
     for given, values in (entry.weights or {}).items():
         with document.at("fusion", "weights", given):
             name = known_name("source", given, sources)
-        weights[name] = read_knob(weights[name].name, _WEIGHT, values, document, "fusion", "weights", given)
-    return OpenFusion(read_knob("fusion.how", _WAY, entry.how, document, "fusion", "how"), weights)
+        weights[name] = read_variable(weights[name].name, _WEIGHT, values, document, "fusion", "weights", given)
+    return FusionSpace(read_variable("fusion.how", _WAY, entry.how, document, "fusion", "how"), weights)
 
 
 def find_for_sources(name: str, folder: Path, sources: Sequence[str]) -> Strategy:
@@ -110,7 +110,7 @@ def find_for_sources(name: str, folder: Path, sources: Sequence[str]) -> Strateg
 
 
 class ChainReader:
-    """Reads one chain. Its knobs are named `prefix`, operation, parameter: `hysteresis.low`, or `threshold#2.level`."""
+    """Reads one chain. A variable is named `prefix`, operation, parameter: `hysteresis.low`, `threshold#2.level`."""
 
     def __init__(self, document: Document, sources: Sequence[str], prefix: str) -> None:
         self.strategies: list[Strategy] = []
@@ -119,7 +119,7 @@ class ChainReader:
         self._uses: Counter[str] = Counter()
         self._kind: set[Kind] = {"probabilities"}
 
-    def read(self, name: str, steps: object, fusion: OpenFusion | None, place: Place) -> Chain:
+    def read(self, name: str, steps: object, fusion: FusionSpace | None, place: Place) -> Chain:
         nodes = self._nodes(steps, place)
         with self._document.at(*place):
             for kind in sorted(self._kind):
@@ -149,27 +149,31 @@ class ChainReader:
             operation, given = split_step(data)
         return (self._step(operation, given, {}, place),)
 
-    def _step(self, operation: Operation, given: Mapping[str, Any], own: Mapping[str, Value], place: Place) -> OpenStep:
+    def _step(
+        self, operation: Operation, given: Mapping[str, Any], own: Mapping[str, Value], place: Place
+    ) -> StepSpace:
         with self._document.at(*place):
             self._kind = {next_kind(kind, operation) for kind in sorted(self._kind)}
             label = self._label(operation.name)
-        knobs = {
-            name: default_knob(f"{label}.{name}", parameter, own.get(name, parameter.default))
+        variables = {
+            name: default_variable(f"{label}.{name}", parameter, own.get(name, parameter.default))
             for name, parameter in operation.parameters.items()
         }
         for key, values in given.items():
             with self._document.at(*place, operation.name, key):
                 parameter = operation.parameter(key)
             name = parameter.name
-            knobs[name] = read_knob(knobs[name].name, parameter, values, self._document, *place, operation.name, key)
-        return OpenStep(operation, knobs)
+            variables[name] = read_variable(
+                variables[name].name, parameter, values, self._document, *place, operation.name, key
+            )
+        return StepSpace(operation, variables)
 
     def _optional(self, data: object, place: Place) -> Branch:
         before = self._kind
         nodes = self._nodes(data, place)
         self._kind = self._kind | before
         with self._document.at(*place):
-            return Branch(Knob.among(self._label(f"use_{_title(nodes)}"), [False, True]), {False: (), True: nodes})
+            return Branch(Variable.among(self._label(f"use_{_title(nodes)}"), [False, True]), {False: (), True: nodes})
 
     def _one_of(self, data: object, place: Place) -> Branch:
         if not isinstance(data, list | tuple) or not data:
@@ -183,7 +187,7 @@ class ChainReader:
             options[f"{_title(nodes)}#{index + 1}" if _title(nodes) in options else _title(nodes)] = nodes
         self._kind = after
         with self._document.at(*place):
-            return Branch(Knob.among(self._label("one_of"), list(options)), options)
+            return Branch(Variable.among(self._label("one_of"), list(options)), options)
 
     def _label(self, name: str) -> str:
         self._uses[name] += 1
@@ -195,11 +199,11 @@ class ChainReader:
 def _title(nodes: Sequence[Node]) -> str:
     if not nodes:
         return "nothing"
-    return nodes[0].operation.name if isinstance(nodes[0], OpenStep) else nodes[0].knob.name.rpartition(".")[2]
+    return nodes[0].operation.name if isinstance(nodes[0], StepSpace) else nodes[0].variable.name.rpartition(".")[2]
 
 
-def _starting_at(fusion: OpenFusion, own: Fusion) -> OpenFusion:
-    """The same knobs, starting from a strategy's own fusion as far as they can."""
+def _starting_at(fusion: FusionSpace, own: Fusion) -> FusionSpace:
+    """The same variables, starting from a strategy's own fusion as far as they can."""
     weights = dict(own.weights)
-    knobs = {name: knob.starting_near(weights.get(name, 0.0)) for name, knob in fusion.weights.items()}
-    return replace(fusion, how=fusion.how.starting_near(own.how), weights=knobs)
+    variables = {name: variable.starting_near(weights.get(name, 0.0)) for name, variable in fusion.weights.items()}
+    return replace(fusion, how=fusion.how.starting_near(own.how), weights=variables)

@@ -5,15 +5,14 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass, replace
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, SheetlabError
 from ..io.files import replacing
 from ..metrics.composite import Score
-from ..registry.parameters import Value
-from .trials import Result, State
+from .trials import Conclusion, Result, Trial
 
 FORMAT = 1
 FILE_NAME = "run.db"
@@ -37,29 +36,9 @@ CREATE TABLE features (key INTEGER, case_id TEXT, data TEXT, PRIMARY KEY (key, c
 """
 
 
-@dataclass(frozen=True, slots=True)
-class TrialRow:
-    """A trial as its round left it. Later rounds learn from this alone, so nothing scored since can change them."""
+class Storage:
+    """An open run.db. A strategy is stored once, under a key; results belong to a key and a case."""
 
-    number: int
-    round: int
-    chain: str
-    parameters: Mapping[str, Value]
-    key: int
-    state: State
-    value: float | None
-    """Its mean objective; an estimate if it was pruned."""
-    seen: int
-    """How many cases it reached, in its round's order."""
-
-
-def best_by_chain(trials: Iterable[TrialRow]) -> dict[str, TrialRow]:
-    """Each chain's best complete trial; the earliest of equals."""
-    complete = [trial for trial in trials if trial.state == "complete"]
-    return {trial.chain: trial for trial in sorted(complete, key=lambda trial: (trial.value, -trial.number))}
-
-
-class Store:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
         self._committed = time.monotonic()
@@ -71,7 +50,7 @@ class Store:
 
     @classmethod
     @contextmanager
-    def open(cls, folder: Path) -> Iterator["Store"]:
+    def open(cls, folder: Path) -> Iterator["Storage"]:
         path = folder / FILE_NAME
         if not path.is_file():
             raise InputError(f"{folder}: not a sweep's folder, for it has no {FILE_NAME}; give the --out of a sweep")
@@ -100,42 +79,58 @@ class Store:
     def set_facts(self, **facts: Any) -> None:
         self._replace_all("facts", [(name, json.dumps(value)) for name, value in facts.items()])
 
+    def conclusion(self) -> Conclusion | None:
+        """None from the moment that a sweep starts or extends the run until it has chosen a winner."""
+        data = self.facts().get("conclusion")
+        return Conclusion(**data) if data else None
+
+    def conclude(self, conclusion: Conclusion, finalists: list[int]) -> None:
+        self.set_facts(conclusion=asdict(conclusion), finalists=finalists)
+
     def find_strategy(self, data: Mapping[str, Any]) -> int | None:
         row = self._db.execute("SELECT key FROM strategies WHERE data = ?", [json.dumps(data)]).fetchone()
         return int(row[0]) if row else None
 
     def add_strategy(self, data: Mapping[str, Any]) -> int:
         """The key that stands for a strategy's data, new if the strategy is."""
-        insert = "INSERT INTO strategies (data) VALUES (?)"
-        return self.find_strategy(data) or self._db.execute(insert, [json.dumps(data)]).lastrowid or 0
+        self._db.execute("INSERT OR IGNORE INTO strategies (data) VALUES (?)", [json.dumps(data)])
+        key = self.find_strategy(data)
+        assert key is not None
+        return key
 
     def data_of(self, key: int) -> dict[str, Any]:
         return dict(json.loads(self._db.execute("SELECT data FROM strategies WHERE key = ?", [key]).fetchone()[0]))
 
-    def trials(self) -> list[TrialRow]:
-        rows = self._db.execute("SELECT * FROM trials ORDER BY number").fetchall()
-        return [replace(TrialRow(*row), parameters=json.loads(row[3])) for row in rows]
+    def trials(self) -> list[Trial]:
+        """By number, as their rounds left them."""
+        rows = self._db.execute("SELECT trials.*, data FROM trials JOIN strategies USING (key) ORDER BY number")
+        return [
+            Trial(number, round_, chain, json.loads(parameters), key, json.loads(data), state, value, seen)
+            for number, round_, chain, parameters, key, state, value, seen, data in rows
+        ]
 
-    def add_trials(self, trials: Iterable[TrialRow]) -> None:
-        rows = [astuple(replace(trial, parameters=json.dumps(trial.parameters))) for trial in trials]  # type: ignore[arg-type]
+    def add_trials(self, trials: Iterable[Trial]) -> None:
+        rows = [(t.number, t.round, t.chain, json.dumps(t.parameters), t.key, t.state, t.value, t.seen) for t in trials]
         self._replace_all("trials", rows)
 
     def results(self, key: int) -> dict[str, Result]:
         """A strategy's results by case id, sorted."""
-        rows = self._db.execute("SELECT * FROM results WHERE key = ? ORDER BY case_id", [key]).fetchall()
-        return {
-            case: Result(counts and Score(*terms, tuple(map(tuple, json.loads(counts)))), objective, seconds, error)  # type: ignore[call-arg]
-            for _, case, objective, seconds, error, *terms, counts in rows
-        }
+        rows = self._db.execute("SELECT * FROM results WHERE key = ? ORDER BY case_id", [key])
+        results = {}
+        for _, case, objective, seconds, error, *terms, counts in rows:
+            score = Score(*terms, tuple(map(tuple, json.loads(counts)))) if counts else None  # type: ignore[call-arg]
+            results[case] = Result(score, objective, seconds, error)
+        return results
 
     def add(self, key: int, case: str, result: Result | None, features: Mapping[str, float] | None) -> None:
         """A score that is made again, for the features, leaves the first one's seconds as they are."""
         if result:
             *terms, counts = astuple(result.score) if result.score else [None] * 7
-            row = (key, case, result.objective, result.seconds, result.error, *terms, counts and json.dumps(counts))
-            self._db.execute(
-                "DELETE FROM results WHERE key = ? AND case_id = ? AND (score IS NULL OR ?)", [key, case, not counts]
-            )
+            counts = json.dumps(counts) if result.score else None
+            row = (key, case, result.objective, result.seconds, result.error, *terms, counts)
+            # The earlier result gives way unless both have a score.
+            delete = "DELETE FROM results WHERE key = ? AND case_id = ? AND (score IS NULL OR ?)"
+            self._db.execute(delete, [key, case, result.score is None])
             self._db.execute(f"INSERT OR IGNORE INTO results VALUES ({_marks(row)})", row)
         if features is not None:
             self._db.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", [key, case, json.dumps(features)])

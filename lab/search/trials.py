@@ -1,6 +1,6 @@
 """What a run records: its cases, its trials, their results and its conclusion."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -34,6 +34,23 @@ def state_of(results: Mapping[str, Result], cases: Collection[str], max_seconds:
     if max_seconds is not None and any(result.seconds > max_seconds for result in found):
         return "slow"
     return "complete" if len(found) == len(cases) else "pruned"
+
+
+def guarded_score(score: Score, settings: MetricSettings) -> float:
+    """The official score, less whatever it gains from features of a kind that the label lacks.
+
+    One planted cavity brings its dimension into TopoScore at 1/3, which lifts any TopoScore below that, and a lone
+    tunnel does the same. So such a dimension counts only where it lowers the score: faults still cost, but never pay.
+    """
+    options = [(counts, (0, 0, 0)) if counts[1] and not counts[2] else (counts,) for counts in score.counts]
+    _, *cleaned = product(*options)
+    terms = score.surface_dice, score.voi_split, score.voi_merge
+    return min([score.score, *(Score.from_terms(*terms, counts, settings).score for counts in cleaned)])
+
+
+def objective_of(score: Score, settings: MetricSettings, objective: str) -> float:
+    """What the search maximises."""
+    return guarded_score(score, settings) if objective == "guarded" else score.score
 
 
 @dataclass(frozen=True)
@@ -70,26 +87,58 @@ class RunCase:
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    """A strategy that the run scored. `Run.strategy` builds it, and `Run.scores` has its scores case by case."""
+class Trial:
+    """A strategy that a sweep tried: a baseline, or a point that the sampler proposed.
 
+    `Run.strategy` builds it, and `Run.scores` has its scores case by case. The means, from `objective` on, are filled
+    in by `Run`; the sweep itself goes by `value`, which nothing that is scored later can change.
+
+    Attributes
+    ----------
+    number, round
+        Both count from 0. The baselines are round 0.
+    chain
+        The name of the config's chain that it was drawn from, or the baseline's own.
+    parameters
+        What was searched, by the names of `Run.distributions`.
+    key
+        The same for trials that are the same strategy.
+    data
+        `steps`, and `fusion` and `modules` if it has them, as in a strategy file.
+    value, seen
+        Its mean objective when its round ended, which is an estimate if it was pruned, and how many cases it reached.
+    objective, search
+        The means of the objective and of the official score on the search cases, if every one of them is scored.
+    held_out
+        The official mean on the held-out cases. Only the shortlist and the baselines are scored there.
+    seconds
+        The mean time of its steps on a case.
+    error
+        Why it failed, and on which case.
+    """
+
+    number: int
+    round: int
+    chain: str
+    parameters: Mapping[str, Value]
     key: int
-    """The same for candidates that are the same strategy."""
-    name: str
     data: Mapping[str, Any]
-    """`steps`, and `fusion` and `modules` if it has them, as in a strategy file."""
-    state: State
-    error: str
-    """Why it failed, and on which case."""
-    objective: float | None
-    """The mean on the search cases of what the search maximises. None unless every one of them is scored."""
-    search: Score | None
-    """The official mean on the search cases. None unless every one of them is scored."""
-    held_out: Score | None
-    """The official mean on the held-out cases. Only the shortlist and the baselines are scored there."""
-    seconds: float | None
-    """The mean time of its steps on a case."""
-    cases_scored: int
+    state: State = "complete"
+    value: float | None = None
+    seen: int = 0
+    objective: float | None = None
+    search: Score | None = None
+    held_out: Score | None = None
+    seconds: float | None = None
+    error: str = ""
+
+    @property
+    def baseline(self) -> bool:
+        return self.round == 0
+
+    @property
+    def name(self) -> str:
+        return self.chain if self.baseline else f"trial {self.number}"
 
     @property
     def steps(self) -> list[str]:
@@ -102,61 +151,39 @@ class Candidate:
         return chain_text(self.data)
 
 
-def rank_key(objective: float, baseline: bool, data: Mapping[str, Any]) -> tuple[float, bool, int]:
-    """The best sorts first. A tie goes to a baseline, then to fewer steps."""
-    return -objective, not baseline, len(data["steps"])
+def ranked(trials: Iterable[Trial]) -> list[Trial]:
+    """The complete trials by falling objective, each strategy once. A tie goes to a baseline, then to fewer steps."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    complete.sort(key=lambda trial: (-float(trial.objective or 0), not trial.baseline, len(trial.data["steps"])))
+    return each_once(complete)
 
 
-@dataclass(frozen=True, eq=False)
-class Trial(Candidate):
-    """A baseline, under its own name, or a point that the sampler chose, named `trial N`."""
+def each_once(trials: Iterable[Trial]) -> list[Trial]:
+    """The first trial of each strategy."""
+    first: dict[int, Trial] = {}
+    for trial in trials:
+        first.setdefault(trial.key, trial)
+    return list(first.values())
 
-    number: int
-    round: int
-    """The baselines are round 0."""
-    baseline: bool
-    chain: str
-    """The name of the config's chain that it was drawn from, or the baseline's own."""
-    parameters: Mapping[str, Value]
-    """What was searched, by the names of `Run.distributions`. Empty for a baseline."""
+
+def best_by_chain(trials: Iterable[Trial]) -> dict[str, Trial]:
+    """Each chain's complete trial of the highest value; the earliest of equals."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return {trial.chain: trial for trial in sorted(complete, key=lambda trial: (trial.value, -trial.number))}
 
 
 @dataclass(frozen=True)
-class StepEffect:
-    """What one step adds on the search cases: the winner's mean less that of the same chain without the step."""
+class Conclusion:
+    """What a finished sweep decided."""
 
-    step: str
-    without: str
-    """The words `left out`, or for the step that makes the mask, the plain cut that stood in for it."""
-    adds: float | None
-    """To the official mean. None for the plain cut itself, and where the chain does not run without the step."""
-    adds_objective: float | None
-
-
-@dataclass(frozen=True, eq=False)
-class Winner(Candidate):
-    """The strategy in best.yaml. Its three figures are `objective`, `search.score` and `held_out.score`."""
-
-    objective: float
-    search: Score
-    trial: Trial
-    """The top of the ranking, which it is but for the `dropped` steps."""
-    dropped: tuple[str, ...]
-    effects: tuple[StepEffect, ...]
-    """One for each of its steps, in order."""
-
-
-def guarded_score(score: Score, settings: MetricSettings) -> float:
-    """The official score, less whatever it gains from features of a kind that the label lacks.
-
-    One planted cavity brings its dimension into TopoScore at 1/3, which lifts any TopoScore below that, and a lone
-    tunnel does the same. So such a dimension counts only where it lowers the score: faults still cost, but never pay.
-    """
-    options = [(counts, (0, 0, 0)) if counts[1] and not counts[2] else (counts,) for counts in score.counts]
-    _, *cleaned = product(*options)
-    terms = score.surface_dice, score.voi_split, score.voi_merge
-    return min([score.score, *(Score.from_terms(*terms, counts, settings).score for counts in cleaned)])
-
-
-def objective_of(score: Score, settings: MetricSettings, objective: str) -> float:
-    return guarded_score(score, settings) if objective == "guarded" else score.score
+    trial: int
+    """The number of the trial that won."""
+    winner: int
+    """The key of its strategy, less the `dropped` steps."""
+    dropped: list[str]
+    without: list[tuple[int | None, str]]
+    """For each of the winner's steps, the key of the chain without it, and what stood in for it."""
+    shortlist: list[int]
+    """The numbers of the other trials that are scored on every case."""
+    size: int
+    """The config's `shortlist`."""

@@ -1,6 +1,6 @@
 """Ending a search: the shortlist, the winner without its idle steps, and only then their held-out scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -9,111 +9,96 @@ import numpy as np
 from ..errors import SheetlabError
 from ..strategy.chain import Step, Strategy
 from .config import Setup
-from .pruning import case_order
-from .scoring import Ledger
-from .storage import Store, TrialRow
-from .trials import rank_key, state_of
+from .pruning import case_order, objectives
+from .scoring import Scoring
+from .storage import Storage
+from .trials import Conclusion, Trial, each_once, ranked, state_of
 
 _LEFT_OUT = "left out"
 _NOTHING = 1e-5
 """What dropping steps may cost in all: a tenth of the last digit shown."""
 _SAFEGUARD_WORTH = 0.002
 """What a safeguard may cost and stay: as much as one stray tunnel in fifty cases would."""
+_PRIOR_CASES = 2  # a gain seen on n cases is trusted by n / (n + this)
+_SAME_SCORE = 1e-6
 
 
-class Conclusion:
-    def __init__(self, setup: Setup, store: Store, ledger: Ledger) -> None:
-        self._setup, self._store, self._ledger = setup, store, ledger
-        self._cases = setup.search_ids
+def conclude(setup: Setup, storage: Storage, scoring: Scoring) -> None:
+    """Choose the winner and the shortlist, and store the conclusion.
 
-    def draw(self, trials: Sequence[TrialRow]) -> None:
-        """Store the facts that `Run` reads the winner and the shortlist from.
+    It goes by what the rounds recorded, not by what run.db holds, which an interrupted attempt has added to.
+    """
+    trials = storage.trials()
+    complete = [trial for trial in trials if trial.state == "complete"]
+    finalists = _finalists(_best(complete, setup, scoring), trials, setup, storage)
+    scoring.results([trial.key for trial in finalists], setup.search_ids, describe=True)
+    # A finalist that had been pruned is now scored in full, and may be the best. So may one of an earlier conclusion.
+    promoted = sorted({*storage.facts().get("finalists", ()), *(trial.number for trial in finalists)})
+    top = _best([*complete, *(trials[number] for number in promoted)], setup, scoring)
+    winner, dropped = _simplify(scoring.strategy(top.key), setup, scoring, keep_ties=top.baseline)
+    key = scoring.key_of(winner)
 
-        It goes by what the rounds recorded, not by what the store holds, which an interrupted attempt has added to.
-        """
-        complete = [trial for trial in trials if trial.state == "complete"]
-        finalists = self._finalists(self._best(complete), trials)
-        self._ledger.results(self._strategies(trial.key for trial in finalists), self._cases, describe=True)
-        # A finalist that had been stopped early is now scored in full, and may be the best. So may an earlier one.
-        promoted = sorted({*self._store.facts().get("finalists", ()), *(trial.number for trial in finalists)})
-        top = self._best([*complete, *(trials[number] for number in promoted)])
-        winner, dropped = self._simplify(self._ledger.strategy(top.key), keep_ties=top.round == 0)
-        key = self._ledger.key_of(winner)
-        others = [trial for trial in (*finalists, *trials[: len(self._setup.baselines)]) if trial.key != top.key]
-        conclusion = {
-            "trial": top.number,
-            "winner": key,
-            "dropped": dropped,
-            "without": [[self._ledger.key_of(other) if other else None, how] for other, how in _omissions(winner)],
-            "shortlist": self._score_everywhere(key, others),
-            "size": self._setup.config.shortlist,
-        }
-        self._store.set_facts(conclusion=conclusion, finalists=promoted)
+    others = [*finalists, *(trial for trial in trials if trial.baseline)]
+    others = [trial for trial in others if trial.key != top.key and _objective(trial.key, setup, scoring) is not None]
+    everywhere = [case.id for case in setup.cases]
+    results = scoring.results([key, *(trial.key for trial in others)], everywhere, describe=True, timed=False)
+    if errors := [f"\ncase {case}: {result.error}" for case, result in results[key].items() if result.error]:
+        raise SheetlabError(f"the winner, {winner}, fails on held-out cases:{''.join(errors)}")
+    shortlist = [trial.number for trial in others if state_of(results[trial.key], everywhere, None) == "complete"]
+    without = [(scoring.key_of(other) if other else None, how) for other, how in _omissions(winner)]
+    storage.conclude(Conclusion(top.number, key, dropped, without, shortlist, setup.config.shortlist), promoted)
 
-    def _score_everywhere(self, winner: int, others: Sequence[TrialRow]) -> list[int]:
-        """The numbers of those `others` that run on every case, as the winner must."""
-        others = [trial for trial in others if self._objective(trial.key) is not None]
-        strategies = self._strategies([winner, *(trial.key for trial in others)])
-        results = self._ledger.results(strategies, [case.id for case in self._setup.cases], describe=True, timed=False)
-        if errors := [f"\ncase {case}: {result.error}" for case, result in results[winner].items() if result.error]:
-            raise SheetlabError(f"the winner, {strategies[winner]}, fails on held-out cases:{''.join(errors)}")
-        return [trial.number for trial in others if not any(result.error for result in results[trial.key].values())]
 
-    def _strategies(self, keys: Iterable[int]) -> dict[int, Strategy]:
-        return {key: self._ledger.strategy(key) for key in keys}
+def _objective(key: int, setup: Setup, scoring: Scoring) -> float | None:
+    """The mean on the search cases, or None for a strategy that fails or is too slow on one."""
+    results = scoring.results([key], setup.search_ids)[key]
+    if state_of(results, setup.search_ids, setup.config.max_seconds) != "complete":
+        return None
+    return fmean(objectives(results, setup.search_ids))
 
-    def _objective(self, key: int) -> float | None:
-        results = self._store.results(key)
-        if state_of(results, self._cases, self._setup.config.max_seconds) != "complete":
-            return None
-        return fmean(results[case].objective or 0 for case in self._cases)
 
-    def _best(self, trials: Sequence[TrialRow]) -> TrialRow:
-        places = {
-            (rank_key(value, trial.round == 0, self._store.data_of(trial.key)), trial.number): trial
-            for trial in trials
-            if (value := self._objective(trial.key)) is not None
-        }
-        if not places:
-            limit = self._setup.config.max_seconds
-            raise SheetlabError(
-                "no strategy ran on every search case" + (f" within max_seconds ({limit:g})" if limit else "")
-            )
-        return places[min(places)]
+def _best(trials: Sequence[Trial], setup: Setup, scoring: Scoring) -> Trial:
+    means = {trial: _objective(trial.key, setup, scoring) for trial in sorted(trials, key=lambda trial: trial.number)}
+    ranking = ranked(replace(t, state="complete", objective=mean) for t, mean in means.items() if mean is not None)
+    if not ranking:
+        limit = f" within max_seconds ({setup.config.max_seconds:g})" if setup.config.max_seconds else ""
+        raise SheetlabError(f"no strategy ran on every search case{limit}")
+    return ranking[0]
 
-    def _finalists(self, leader: TrialRow, trials: Sequence[TrialRow]) -> list[TrialRow]:
-        each_once = {leader.key: leader}
-        for trial in trials:
-            if trial.round and trial.value is not None:
-                each_once.setdefault(trial.key, trial)
-        rows = list(each_once.values())
-        objectives = np.full((len(rows), len(self._cases)), np.nan)
-        for row, trial in zip(objectives, rows, strict=True):
-            results = self._store.results(trial.key)
-            seen = set(case_order(self._cases, self._setup.config.seed, trial.round)[: trial.seen])
-            row[:] = [results[case].objective if case in seen and case in results else np.nan for case in self._cases]
-        values, chains = [trial.value or 0 for trial in rows], [trial.chain for trial in rows]
-        return [rows[row] for row in complementary(objectives, values, chains, self._setup.config.shortlist)]
 
-    def _simplify(self, strategy: Strategy, *, keep_ties: bool) -> tuple[Strategy, list[str]]:
-        """Drop steps one at a time while that costs nothing. A baseline, proven elsewhere, loses only harmful ones."""
-        dropped: list[str] = []
-        reached = self._objective(self._ledger.key_of(strategy)) or 0
-        while True:
-            omissions = _omissions(strategy)
-            self._ledger.results({self._ledger.key_of(other): other for other, _ in omissions if other}, self._cases)
-            shorter = [
-                (value, index, other)
-                for index, (other, how) in enumerate(omissions)
-                if other and how == _LEFT_OUT
-                for value in [self._objective(self._ledger.key_of(other)) or -1]
-                if not strategy.steps[index].operation.safeguard or value > reached + _SAFEGUARD_WORTH
-            ]
-            value, index, other = max(shorter, default=(-1, 0, strategy))
-            if value < reached + (_NOTHING if keep_ties else -_NOTHING):
-                return strategy, dropped
-            dropped.append(str(strategy.steps[index]))
-            strategy, reached = other, max(reached, value)
+def _finalists(leader: Trial, trials: Sequence[Trial], setup: Setup, storage: Storage) -> list[Trial]:
+    rows = each_once([leader, *(trial for trial in trials if not trial.baseline and trial.value is not None)])
+    table = np.full((len(rows), len(setup.search_ids)), np.nan)
+    for row, trial in zip(table, rows, strict=True):
+        results = storage.results(trial.key)
+        seen = results.keys() & case_order(setup.search_ids, setup.config.seed, trial.round)[: trial.seen]
+        row[:] = [results[case].objective if case in seen else np.nan for case in setup.search_ids]
+    values, chains = [float(trial.value or 0) for trial in rows], [trial.chain for trial in rows]
+    return [rows[row] for row in complementary(table, values, chains, setup.config.shortlist)]
+
+
+def _simplify(strategy: Strategy, setup: Setup, scoring: Scoring, *, keep_ties: bool) -> tuple[Strategy, list[str]]:
+    """Drop steps one at a time while that costs nothing. A baseline, proven elsewhere, loses only harmful ones."""
+    dropped: list[str] = []
+    reached = _objective(scoring.key_of(strategy), setup, scoring)
+    assert reached is not None
+    while True:
+        omissions = _omissions(strategy)
+        scoring.results([scoring.key_of(other) for other, _ in omissions if other], setup.search_ids)
+        options = []
+        for index, (other, how) in enumerate(omissions):
+            if other and how == _LEFT_OUT:
+                least = _NOTHING if keep_ties else -_NOTHING
+                if strategy.steps[index].operation.safeguard:
+                    least = _SAFEGUARD_WORTH
+                value = _objective(scoring.key_of(other), setup, scoring)
+                if value is not None and value >= reached + least:
+                    options.append((value, index, other))
+        if not options:
+            return strategy, dropped
+        value, index, shorter = max(options)
+        dropped.append(str(strategy.steps[index]))
+        strategy, reached = shorter, max(reached, value)
 
 
 def _omissions(strategy: Strategy) -> list[tuple[Strategy | None, str]]:
@@ -121,40 +106,38 @@ def _omissions(strategy: Strategy) -> list[tuple[Strategy | None, str]]:
     plain = Step.of("threshold", level=0.5)
     omissions: list[tuple[Strategy | None, str]] = []
     for index, step in enumerate(strategy.steps):
-        cuts = step.operation.takes != step.operation.gives
-        steps = (*strategy.steps[:index], *[plain] * cuts, *strategy.steps[index + 1 :])
-        omissions.append(
-            (None if cuts and step == plain else replace(strategy, steps=steps), str(plain) if cuts else _LEFT_OUT)
-        )
+        before, after = strategy.steps[:index], strategy.steps[index + 1 :]
+        if step.operation.takes == step.operation.gives:
+            omissions.append((replace(strategy, steps=(*before, *after)), _LEFT_OUT))
+        elif step == plain:
+            omissions.append((None, str(plain)))
+        else:
+            omissions.append((replace(strategy, steps=(*before, plain, *after)), str(plain)))
     return omissions
 
 
-_DOUBT = 2  # a gain seen on n cases is trusted by n / (n + this)
-_SAME_SCORE = 1e-6
-
-
-def complementary(objectives: np.ndarray, values: Sequence[float], chains: Sequence[str], count: int) -> list[int]:
-    """Choose `count` rows of `objectives`, which is trials by cases with NaN where unscored, starting with the first.
+def complementary(table: np.ndarray, values: Sequence[float], chains: Sequence[str], count: int) -> list[int]:
+    """Choose `count` rows of `table`, which is trials by cases with NaN where unscored, starting with the first.
 
     Each next one adds most to the mean of the best score on each case. When none adds anything, the highest `values`
     follow, first of chains that are not yet there. Rows that score just like a chosen one are left out.
     """
-    seen = np.count_nonzero(~np.isnan(objectives), axis=1)
-    shares = np.where(seen < objectives.shape[1], seen + _DOUBT, seen)
-    open_, best, chosen = np.ones(len(objectives), bool), objectives[0], [0]
+    seen = np.count_nonzero(~np.isnan(table), axis=1)
+    shares = np.where(seen < table.shape[1], seen + _PRIOR_CASES, seen)
+    eligible, best, chosen = np.ones(len(table), bool), table[0], [0]
     while len(chosen) < count:
-        last = objectives[chosen[-1]]
-        apart = np.abs(objectives - last)
-        open_ &= (apart > _SAME_SCORE).any(axis=1) | np.isnan(apart).all(axis=1)
-        if not open_.any():
+        last = table[chosen[-1]]
+        apart = np.abs(table - last)
+        eligible &= (apart > _SAME_SCORE).any(axis=1) | np.isnan(apart).all(axis=1)
+        if not eligible.any():
             break
         best = np.fmax(best, last)
-        gains = np.where(open_, np.nansum(np.maximum(objectives - best, 0), axis=1) / shares, 0)
+        gains = np.where(eligible, np.nansum(np.maximum(table - best, 0), axis=1) / shares, 0)
         if gains.max() > _SAME_SCORE:
             chosen.append(int(gains.argmax()))
         else:
             present = {chains[row] for row in chosen}
             chosen.append(
-                max(map(int, np.flatnonzero(open_)), key=lambda row: (chains[row] not in present, values[row]))
+                max(map(int, np.flatnonzero(eligible)), key=lambda row: (chains[row] not in present, values[row]))
             )
     return chosen

@@ -9,8 +9,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..io.documents import write_yaml
-from ..io.files import PathLike
+from ..io.documents import to_yaml
+from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..registry.operation import Kind, Operation, find_operation
 from ..registry.parameters import Value
@@ -158,6 +158,10 @@ class Strategy:
         }
         return {key: value for key, value in data.items() if value}
 
+    def to_yaml(self, folder: Path) -> str:
+        """The text of its file, for one that lies in `folder`."""
+        return to_yaml({"format": FORMAT, **self.to_data(folder.resolve())})
+
     def save(self, path: PathLike) -> None:
         """Write a file that `load_strategy` reads."""
-        write_yaml(Path(path), {"format": FORMAT, **self.to_data(Path(path).resolve().parent)})
+        write_text(Path(path), self.to_yaml(Path(path).resolve().parent))

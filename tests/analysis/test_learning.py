@@ -4,7 +4,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from sheetlab.plans.training import Example, Learner, fit_chooser, folds
+from sheetlab.plans.training import Example, Trainer, fit_chooser, folds
 
 PREDICTION = {"thickness": 3.0, "decisiveness": 0.6, "bimodality": 0.9}
 OUTPUT = {
@@ -19,7 +19,7 @@ def example(scores, outputs=None, **prediction):
 
 
 def learn(examples, **options):
-    return Learner(dict.fromkeys(examples[0].scores, 1.0), **options).learn(examples)
+    return Trainer(dict.fromkeys(examples[0].scores, 1.0), **options).learn(examples)
 
 
 def tunnel_examples(count=12):
@@ -34,12 +34,14 @@ def tunnel_examples(count=12):
 
 
 def test_it_picks_complementary_strategies_and_reads_their_outputs():
-    lesson = learn(tunnel_examples())
-    assert lesson.strategies == ["a", "b"]
+    portfolio = learn(tunnel_examples())
+    assert portfolio.strategies == ["a", "b"]
     assert (
-        lesson.validation.chooser == lesson.validation.hindsight == pytest.approx(lesson.validation.single_best + 0.01)
+        portfolio.validation.chooser
+        == portfolio.validation.hindsight
+        == pytest.approx(portfolio.validation.single_best + 0.01)
     )
-    choice = lesson.chooser.choose(PREDICTION, {"a": OUTPUT | {"tunnels": 7}, "b": OUTPUT})
+    choice = portfolio.chooser.choose(PREDICTION, {"a": OUTPUT | {"tunnels": 7}, "b": OUTPUT})
     assert choice.strategy == "b"
     assert "above a: tunnels 0 against 7." in choice.reason
 
@@ -52,7 +54,7 @@ def test_it_reads_the_prediction_where_outputs_look_alike():
 
 
 def test_on_noise_it_mostly_falls_back_and_promises_no_gain():
-    rng, lessons = np.random.default_rng(0), []
+    rng, portfolios = np.random.default_rng(0), []
     for _ in range(10):
         examples = [
             example(
@@ -62,17 +64,17 @@ def test_on_noise_it_mostly_falls_back_and_promises_no_gain():
             )
             for _ in range(10)
         ]
-        lessons.append(learn(examples))
-    assert sum(lesson.chooser is not None for lesson in lessons) <= 2
-    assert fmean(lesson.validation.chooser - lesson.validation.single_best for lesson in lessons) < 0.001
+        portfolios.append(learn(examples))
+    assert sum(portfolio.chooser is not None for portfolio in portfolios) <= 2
+    assert fmean(portfolio.validation.chooser - portfolio.validation.single_best for portfolio in portfolios) < 0.001
 
 
 def test_a_strategy_that_wins_one_case_is_not_picked_for_that_case():
     examples = [example({"a": 0.7, "lucky": 0.69}) for _ in range(9)]
     examples.append(example({"a": 0.7, "lucky": 0.75}, {"a": {"tunnels": 5}}))
-    lesson = learn(examples)
-    assert (lesson.single_best, lesson.chooser) == ("a", None)
-    assert (lesson.validation.chooser, lesson.validation.hindsight) == (0.7, 0.705)
+    portfolio = learn(examples)
+    assert (portfolio.single_best, portfolio.chooser) == ("a", None)
+    assert (portfolio.validation.chooser, portfolio.validation.hindsight) == (0.7, 0.705)
 
 
 def test_groups_stay_together():
@@ -81,8 +83,8 @@ def test_groups_stay_together():
         ({"x"}, {"y"}),
         ({"y"}, {"x"}),
     ]
-    lesson = learn(examples)  # all the tunnels are in one group, so nothing learned from the other carries over
-    assert (lesson.chooser, lesson.validation.grouped) == (None, True)
+    portfolio = learn(examples)  # all the tunnels are in one group, so nothing learned from the other carries over
+    assert (portfolio.chooser, portfolio.validation.grouped) == (None, True)
     assert len(folds([replace(e, group="x") for e in examples])) == 12
     many = tunnel_examples(45)
     assert sorted(id(e) for _, tested in folds(many) for e in tested) == sorted(map(id, many))

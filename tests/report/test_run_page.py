@@ -9,7 +9,7 @@ import sheetlab
 from sheetlab.registry import modules
 from sheetlab.registry import operation as registry
 from sheetlab.report import charts
-from sheetlab.search.storage import Store
+from sheetlab.search.storage import Storage
 from sheetlab.simulate import write_cases
 
 
@@ -75,14 +75,14 @@ def test_small_runs_say_what_they_lack(sweep, tmp_path, changes, says):
 
 def test_an_unfinished_run_names_no_winner(run, tmp_path):
     folder = shutil.copytree(run.path, tmp_path / "run")
-    with Store.open(folder) as store:
-        store.set_facts(conclusion=None)
+    with Storage.open(folder) as storage:
+        storage.set_facts(conclusion=None)
     text = text_of(sheetlab.build_report(folder).path)
     assert f"unfinished, with {run.ranking[0].name} ahead" in text and "After: " in text
     assert "sheetlab apply" not in text
 
-    with Store.open(folder) as store:
-        store._db.execute("DELETE FROM trials")
+    with Storage.open(folder) as storage:
+        storage._db.execute("DELETE FROM trials")
     assert "no result yet" in text_of(sheetlab.build_report(folder).path)
 
 

@@ -9,13 +9,14 @@ from contextlib import closing
 import optuna
 import psutil
 import pytest
-from filelock import FileLock
 from processes import wait_until, wait_until_gone
 
 import sheetlab
 from sheetlab import InputError, Run
+from sheetlab.io.claim import claim_folder
 from sheetlab.registry import operation as registry
-from sheetlab.search.storage import Store
+from sheetlab.search.resuming import RUN
+from sheetlab.search.storage import Storage
 
 
 def stored_results(folder):
@@ -38,15 +39,15 @@ def test_a_killed_run_finishes_with_other_workers_as_if_undisturbed(base, finish
 
 
 def test_a_run_interrupted_again_and_again_loses_nothing(finished, sweep, outcome, monkeypatch, tmp_path):
-    add, added = Store.add, []
+    add, added = Storage.add, []
 
-    def add_then_interrupt(store, key, case, result, features):
-        add(store, key, case, result, features)
+    def add_then_interrupt(storage, key, case, result, features):
+        add(storage, key, case, result, features)
         added.append((key, case, features is None))
         if len(added) % 45 == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Store, "add", add_then_interrupt)
+    monkeypatch.setattr(Storage, "add", add_then_interrupt)
     while True:
         try:
             run = sweep()
@@ -63,8 +64,8 @@ def test_an_extended_run_has_the_trials_of_a_longer_one(finished, sweep, tmp_pat
     sweep(trials=21)
     (tmp_path / "run/study.db").unlink()
     extended = sweep()
-    with Store.open(extended.path) as ours, Store.open(finished.path) as theirs:
-        facts = [[(t.round, t.parameters, t.state, t.value) for t in store.trials()] for store in (ours, theirs)]
+    with Storage.open(extended.path) as ours, Storage.open(finished.path) as theirs:
+        facts = [[(t.round, t.parameters, t.state, t.value) for t in storage.trials()] for storage in (ours, theirs)]
     assert facts[0] == facts[1]
     assert len(optuna.load_study(study_name=None, storage=f"sqlite:///{extended.path}/study.db").trials) == 37
 
@@ -105,15 +106,16 @@ def test_a_change_to_an_operations_helper_is_refused_by_name(sweep, module):
 
 
 def test_a_folder_in_use_or_with_other_files_is_refused(sweep, data, tmp_path):
-    with FileLock(tmp_path / "run/.lock"), pytest.raises(InputError, match="another sweep is running"):
+    with claim_folder(tmp_path / "run", RUN), pytest.raises(InputError, match="another command is writing it"):
         sweep()
+    (tmp_path / "run").mkdir(exist_ok=True)
     (tmp_path / "run/best.yaml").write_text("mine")
-    with pytest.raises(InputError, match=r"holds best\.yaml"):
+    with pytest.raises(InputError, match=r"best\.yaml: exists, and sheetlab did not write it"):
         sweep()
     with pytest.raises(InputError, match="would change the input"):
         sweep(out=data / "predictions")
     assert (tmp_path / "run/best.yaml").read_text() == "mine"
-    assert not (data / "predictions/.lock").exists()
+    assert not (data / "predictions/.sheetlab").exists()
 
 
 def test_what_is_no_run_or_a_later_one_is_refused(finished, tmp_path):

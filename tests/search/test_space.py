@@ -6,7 +6,7 @@ import pytest
 from sheetlab import InputError
 from sheetlab.registry.operation import all_operations
 from sheetlab.search.config import load_config, set_up
-from sheetlab.search.samplers import Grid, Lottery
+from sheetlab.search.samplers import ChainSampler, GridSampler
 from sheetlab.strategy.catalogue import family_members, named_strategy
 
 
@@ -21,7 +21,7 @@ def read(base, tmp_path):
 
 
 def draw(setup, count, begun=0):
-    return Lottery(setup.chains, 0, learns=True, key_of=lambda _: None).draw(1, [], begun, count)
+    return ChainSampler(setup.chains, 0, learns=True).draw(1, [], begun, count)
 
 
 def test_a_grid_holds_every_valid_combination_of_every_branch_once(read):
@@ -35,15 +35,18 @@ steps:
 """)
     cuts = ["threshold(level=0.3)", "threshold(level=0.4)", "threshold(level=0.5)", "hysteresis(low=0.4, high=0.7)"]
     tails = ["", *(f" > median_vote(rounds={rounds}) > keep_top_k(k=3)" for rounds in (1, 2))]
-    drawn = [str(point.strategy) for point in Grid(setup.chains, 5, 0).draw(1, [], 0, 99)]
+    drawn = [str(point.strategy) for point in GridSampler(setup.chains, 5, 0).draw(1, [], 0, 99)]
     assert sorted(drawn) == sorted(map("".join, product(cuts, tails)))
-    assert [str(point.strategy) for point in Grid(setup.chains, 5, 7).draw(1, [], 0, 99)] == drawn[7:]
+    assert [str(point.strategy) for point in GridSampler(setup.chains, 5, 7).draw(1, [], 0, 99)] == drawn[7:]
 
 
 def test_ranges_default_to_the_operations_own(read):
-    (knob,) = read("steps: [threshold]").chains[0].knobs
+    (variable,) = read("steps: [threshold]").chains[0].variables
     declared = all_operations()["threshold"].parameters["level"].range
-    assert (knob.name, knob.distribution.low, knob.distribution.high) == ("threshold.level", *declared.search)
+    assert (variable.name, variable.distribution.low, variable.distribution.high) == (
+        "threshold.level",
+        *declared.search,
+    )
 
 
 def test_named_strategies_are_first_tried_as_they_are(read):

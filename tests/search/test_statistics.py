@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from sheetlab import InputError, Score
 from sheetlab.metrics.bootstrap import Gain, bootstrap_interval
 from sheetlab.metrics.composite import MetricSettings
-from sheetlab.search.pruning import Runner, race, stages
+from sheetlab.search.pruning import race, stages
 from sheetlab.search.split import hold_out, read_groups
-from sheetlab.search.trials import Result, guarded_score
+from sheetlab.search.trials import Result, Trial, guarded_score
 from sheetlab.search.winner import complementary
 
 KAGGLE = MetricSettings()
@@ -64,26 +64,25 @@ def run_race(table, chains):
         asked.update((key, case) for key in keys for case in some)
         return {key: {case: Result(None, table[key, int(case)], 0.0) for case in some} for key in keys}
 
-    runners = [Runner(key, chain) for key, chain in enumerate(chains)]
-    race(runners, {}, cases, stages(len(cases)), score, None)
-    return runners, len(asked)
+    trials = [Trial(key, 1, chain, {}, key, {}) for key, chain in enumerate(chains)]
+    return race(trials, {}, cases, stages(len(cases)), score, None), len(asked)
 
 
 def test_a_race_finds_the_best_among_cases_of_very_different_difficulty():
     rng = np.random.default_rng(1)
     quality = rng.uniform(0, 0.1, 32)
     table = quality[:, None] + rng.uniform(0.3, 0.8, 60) + rng.normal(0, 0.004, (32, 60))
-    runners, evaluations = run_race(table, ["a"] * 32)
-    assert max(runners, key=lambda runner: runner.value).key == table.mean(axis=1).argmax()
+    trials, evaluations = run_race(table, ["a"] * 32)
+    assert max(trials, key=lambda trial: trial.value).key == table.mean(axis=1).argmax()
     assert evaluations < table.size / 3
-    assert np.corrcoef(quality, [runner.value for runner in runners])[0, 1] > 0.95
+    assert np.corrcoef(quality, [trial.value for trial in trials])[0, 1] > 0.95
     fewer, _ = run_race(table[:9], ["a"] * 9)
-    assert [(r.state, r.value) for r in fewer] == [(r.state, r.value) for r in runners[:9]]
+    assert [(r.state, r.value) for r in fewer] == [(r.state, r.value) for r in trials[:9]]
 
 
 def test_each_chains_best_is_scored_in_full_and_few_cases_are_never_pruned():
     table = np.array([[0.9], [0.1], [0.1]]).repeat(20, axis=1)
-    assert [runner.state for runner in run_race(table, "aab")[0]] == ["complete", "pruned", "complete"]
+    assert [trial.state for trial in run_race(table, "aab")[0]] == ["complete", "pruned", "complete"]
     assert [stages(cases) for cases in (1, 5)] == [[1], [5]]
 
 

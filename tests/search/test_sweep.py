@@ -10,7 +10,7 @@ import tifffile
 
 import sheetlab
 from sheetlab import InputError, Run, SheetlabError
-from sheetlab.search.scoring import Assessor
+from sheetlab.search.scoring import CaseScorer
 from sheetlab.volumes.read import read_array
 from sheetlab.workers.pool import CasesFailed
 
@@ -69,8 +69,8 @@ def test_held_out_labels_choose_nothing(finished, data, sweep, tmp_path):
 
 
 def test_no_strategy_is_scored_twice_on_a_case(sweep, monkeypatch):
-    calls, assess = [], Assessor.assess
-    monkeypatch.setattr(Assessor, "assess", lambda *a: calls.append((a[0].case.id, *a[1:])) or assess(*a))
+    calls, score = [], CaseScorer.score
+    monkeypatch.setattr(CaseScorer, "score", lambda *a: calls.append((a[0].case.id, *a[1:])) or score(*a))
     run = sweep(steps=[CUT], trials=20, sampler="random")
     assert (len(run.trials), len({trial.key for trial in run.trials})) == (21, 3)
     assert len(calls) == len(set(calls))
