@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..io.claim import Claim
-from ..kernels.bits import BitMask, Shape
+from ..kernels.bits import BitMask, Box, Shape
 from ..registry.modules import package_digest
 from ..registry.selection import Selection
 from ..strategy.chain import State, Strategy
@@ -29,7 +29,7 @@ from .grid import WINDOW, Grid, Index, flagged, grown, shape_of, whole
 from .output import OutputFiles, chunk_side, write_metadata
 from .passes import Pass, Work, divide
 from .source import Chunks, Region, Source, find_encoding, list_chunks, region_box
-from .workspace import Fill, MaskFiles, Progress, Scratch, Summary, Workspace, open_workspace
+from .workspace import Fill, MaskFiles, Progress, Scratch, Summary, Workspace, different_job, open_workspace
 
 MAX_BLOCK = 1024
 
@@ -66,11 +66,11 @@ def apply_in_blocks(
     chunks = {}
     for (name, path), store in zip(paths.items(), stores, strict=True):
         with reading(path):
-            chunks[name] = list_chunks(store)
+            chunks[name] = list_chunks(store, box)
 
     bounds = [(axis.start, axis.stop) for axis in box]
     job = {
-        "input": [listed.fingerprint for listed in chunks.values()],
+        "input": [listed.layout for listed in chunks.values()],
         "strategy": [str(strategy), *(step.operation.digest() for step in strategy.steps if step.origin)],
         "region": bounds,
         "level": level,
@@ -85,10 +85,10 @@ def apply_in_blocks(
     ):
         _announce(passes, shape, block, resuming=workspace.output.is_dir())
         tasks = TaskStream(pool, timeout_for(voxels))
-        encodings = workspace.remembered(
-            "encodings",
-            lambda: {name: find_encoding(path, level, chunks[name], encoding, tasks) for name, path in paths.items()},
-        )
+        encodings = workspace.recall("encodings")
+        if not encodings:
+            encodings = {name: find_encoding(paths[name], level, chunks[name], encoding, tasks) for name in paths}
+            workspace.remember("encodings", encodings)
         source = Source(paths, encodings, level, box, fusion)
         placed = [listed.seen_from(box) for listed in chunks.values()]
         count = BlockJob(source, placed, blocks, tasks, workspace).run(passes, chunk_side(block))
@@ -150,18 +150,34 @@ class BlockJob:
 
         progress = self.workspace.progress(name, grid, skip_idle)
         # A volume that is one window stays whole, and so gets exactly its in-memory result.
-        if max(grid.counts) > 1 and not progress.done.all() and (not chunks or (windowed and self._lacks_chunks)):
+        if max(grid.counts) > 1 and (not chunks or (windowed and self._lacks_chunks)):
             work = replace(work, on_nothing=probe(Fill.EMPTY))
 
-        def call(index: Index) -> Callable[[], Summary]:
-            box, present = grid.box(index), None
-            if windowed and work.on_nothing == Summary(Fill.EMPTY):
-                wider = grown(work.extent(box), work.part.filter_halo, self.source.shape)
-                present = [found for listed in chunks if (found := listed.present_in(wider))]
-            return partial(work.run, index, box, so_far.blocks_in(work.extent(box)) if so_far else [], present)
+        def present(index: Index) -> list[Box] | None:
+            if not windowed or work.on_nothing != Summary(Fill.EMPTY):
+                return None
+            wider = grown(work.extent(grid.box(index)), work.part.filter_halo, self.source.shape)
+            return [found for listed in chunks if (found := listed.present_in(wider))]
 
+        def call(index: Index) -> Callable[[], Summary]:
+            around = so_far.blocks_in(work.extent(grid.box(index))) if so_far else []
+            return partial(work.run, index, grid.box(index), around, present(index))
+
+        if not so_far:
+            self._require_same_input(progress, lambda index: partial(work.checksum, grid.box(index), present(index)))
         self._finish(progress, call, title)
         return progress
+
+    def _require_same_input(self, first_pass: Progress, checksum: Callable[[Index], Callable[[], int]]) -> None:
+        """If any file was touched, read again what the finished blocks read. The rest may have been mended."""
+        signatures = [listed.signature for listed in self.chunks]
+        if not all(signatures) or signatures != self.workspace.recall("signatures"):
+            read = first_pass.checksum != 0
+            calls = ((index, checksum(index)) for index in flagged(read))
+            for index, found in self.tasks.run(calls, int(read.sum()), "Checking the input"):
+                if found != first_pass.checksum[index]:
+                    raise different_job(self.workspace.folder.parent, "input")
+            self.workspace.remember("signatures", signatures)
 
     @property
     def _lacks_chunks(self) -> bool:

@@ -60,30 +60,39 @@ class Work:
     def extent(self, box: Box) -> Box:
         return grown(box, self.part.halo, self.source.shape)
 
-    def run(self, index: Index, box: Box, around: list[Block], present: list[Box] | None = None) -> Summary:
+    def run(self, index: Index, box: Box, around: list[Block], present: list[Box] | None) -> Summary:
         """Save a block's result, given the blocks of the mask so far in its extent.
 
         With `present`, the boxes around its chunks, a window runs only as far as its margin past those and its mask.
         """
-        extent = self.extent(box)
-        mask = self.before.read(around, extent) if self.before else None
+        whole_extent = self.extent(box)
+        mask = self.before.read(around, whole_extent) if self.before else None
         if mask and self.on_nothing and not self.part.reads_probabilities and not mask.any():
             return self.on_nothing  # most neighbours of a block that holds anything
-        if present is not None:
-            if mask and mask.any():
-                corners = label(mask, 26).boxes + corner_of(extent)
-                present = [*present, box_between(corners[:, 0].min(axis=0), corners[:, 1].max(axis=0))]
-            if not present:
-                return Summary(Fill.EMPTY)
-            reach = self.part.halo + self.part.filter_halo
-            window, extent = extent, common(extent, grown(hull(present), reach, self.source.shape))
-            mask = mask.crop(relative(extent, window)) if mask else None
-        result = self._steps(self._probabilities(extent), mask)
+        extent = self._trimmed(whole_extent, mask, present)
+        if extent is None:
+            return Summary(Fill.EMPTY)
+        probabilities, checksum = self._probabilities(extent)
+        result = self._steps(probabilities, mask.crop(relative(extent, whole_extent)) if mask else None)
         if isinstance(self.after, Scratch):
-            assert isinstance(result, Selection)
-            return label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
-        assert isinstance(result, BitMask)
-        return self.after.save(index, box, result.window(corner_of(relative(box, extent)), shape_of(box)))
+            summary = label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
+        else:
+            summary = self.after.save(index, box, result.window(corner_of(relative(box, extent)), shape_of(box)))
+        return summary._replace(checksum=checksum)
+
+    def checksum(self, box: Box, present: list[Box] | None) -> int:
+        """What `run` would report now for a block of the first pass."""
+        extent = self._trimmed(self.extent(box), None, present)
+        return self.source.read(grown(extent, self.part.filter_halo, self.source.shape))[1] if extent else 0
+
+    def _trimmed(self, extent: Box, mask: BitMask | None, present: list[Box] | None) -> Box | None:
+        if present is None:
+            return extent
+        if mask and mask.any():
+            corners = label(mask, 26).boxes + corner_of(extent)
+            present = [*present, box_between(corners[:, 0].min(axis=0), corners[:, 1].max(axis=0))]
+        reach = self.part.halo + self.part.filter_halo
+        return common(extent, grown(hull(present), reach, self.source.shape)) if present else None
 
     def probe(self, fill: Fill) -> Summary | None:
         """The result where no chunk is present and the mask so far is all `fill`, or None if it takes a visit.
@@ -93,17 +102,19 @@ class Work:
         reach = self.part.halo + self.part.filter_halo
         side = grid.WINDOW if self.part.kind == "window" else 2 * reach + _PROBE_INSIDE
         box = whole([min(side, length) for length in self.source.shape])
-        result = self._steps(self._probabilities(box, absent=True), fill.mask(shape_of(box)) if self.before else None)
+        probabilities, _ = self._probabilities(box, absent=True)
+        result = self._steps(probabilities, fill.mask(shape_of(box)) if self.before else None)
         summary = summarise(result) if isinstance(result, Selection) else Summary(Fill.of(result))
         needs_files = summary.fill == Fill.MIXED or (summary.fill == Fill.FULL and isinstance(self.after, OutputFiles))
         return None if needs_files else summary
 
-    def _probabilities(self, extent: Box, *, absent: bool = False) -> Probabilities:
+    def _probabilities(self, extent: Box, *, absent: bool = False) -> tuple[Probabilities, int]:
         if not self.part.reads_probabilities:
-            return np.broadcast_to(np.float32(0), shape_of(extent))  # only its shape is looked at
+            return np.broadcast_to(np.float32(0), shape_of(extent)), 0  # only its shape is looked at
         wider = extent if absent else grown(extent, self.part.filter_halo, self.source.shape)
-        state = run_chain(self.part.filters, State(self.source.read(wider, absent=absent)))
-        return np.ascontiguousarray(state.probabilities[relative(extent, wider)])
+        stored, checksum = self.source.read(wider, absent=absent)
+        state = run_chain(self.part.filters, State(stored))
+        return np.ascontiguousarray(state.probabilities[relative(extent, wider)]), checksum
 
     def _steps(self, probabilities: Probabilities, mask: BitMask | None) -> Any:
         """The mask after the pass's steps or, in a selection's pass, the `Selection` that is still to be resolved."""

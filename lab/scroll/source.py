@@ -1,10 +1,10 @@
 """The input: a region of one level of one store, or of several to be fused, read as probabilities."""
 
-import hashlib
 import math
 import os
 import re
 import sys
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from ..io.identity import digest, signature
 from ..kernels.bits import Box, Mask, Probabilities, Shape
 from ..volumes.encoding import decide_encoding, decode
 from ..volumes.fusion import Fusion
@@ -51,30 +52,33 @@ class Source:
     def shape(self) -> Shape:
         return shape_of(self.region)
 
-    def read(self, box: Box, *, absent: bool = False) -> Probabilities:
-        """A box of the region or, with `absent`, what it would hold if none of its chunks were there."""
+    def read(self, box: Box, *, absent: bool = False) -> tuple[Probabilities, int]:
+        """A box of the region, and a checksum of its stored values. With `absent`, as if it had no chunks."""
         stores = {name: open_store(path, self.level) for name, path in self.paths.items()}
         first = next(iter(stores.values()))
         # A few chunks at a time, so that the stored values and the sources are never held beside the whole result.
         sides = [-(-_PIECE // side) * side for side in (first.array.chunks[axis] for axis in first.axes.spatial)]
         pieces, wanted = Grid.regular(first.shape, sides, "chunk"), moved(box, corner_of(self.region))
-        probabilities = np.empty(shape_of(box), np.float32)
+        probabilities, checksum = np.empty(shape_of(box), np.float32), 1
         for cell in pieces.cells_in(wanted):
             piece, volumes = common(pieces.box(cell), wanted), {}
             for name, store in stores.items():
                 with reading(self.paths[name]):
                     values = _filled(store, shape_of(piece)) if absent else store.read(piece)
                     volumes[name] = decode(values, self.encodings[name])
+                checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
             probabilities[relative(piece, wanted)] = self.fusion(volumes)
-        return probabilities
+        return probabilities, checksum
 
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
     grid: Grid
     present: Mask
-    fingerprint: str
-    """Changes when any chunk's file does."""
+    layout: str
+    """A digest of the store's metadata, and of which chunks in the region are present."""
+    signature: str | None
+    """Of the sizes and times of the region's files."""
 
     def seen_from(self, region: Box) -> "Chunks":
         return replace(self, grid=self.grid.shifted([-start for start in corner_of(region)]))
@@ -144,26 +148,28 @@ def _filled(store: Store, shape: Shape) -> NDArray[Any]:
     return np.full(shape, 0 if fill is None else fill, store.array.dtype)
 
 
-def list_chunks(store: Store) -> Chunks:
+def list_chunks(store: Store, region: Box) -> Chunks:
     """Which chunks a store holds, found by listing its files and never by asking for each chunk."""
     array, spatial = store.array, list(store.axes.spatial)
     grid = Grid.regular(store.shape, [array.chunks[axis] for axis in spatial], "chunk")
     present: Mask = np.zeros(grid.counts, np.bool_)
     per_file = np.floor_divide(array.shards or array.chunks, array.chunks)
-    total = _digest(array.metadata.to_dict())
+    wanted, files = grid.span(region), []
     for name, entry in _files(store.folder):
         match = _KEY.fullmatch(name)
         if match and len(position := re.split("[./]", match[1])) == array.ndim:
-            status = entry.stat()
-            total += _digest((name, status.st_size, status.st_mtime_ns))  # a sum, as listings come in any order
             first = (per_file * list(map(int, position)))[spatial]
-            cells = present[box_between(first, first + per_file[spatial])]
+            held = box_between(first, first + per_file[spatial])
+            if min(shape_of(common(held, wanted))) > 0:
+                files.append(entry.path)
+            cells = present[held]
             if array.shards and cells.size:
                 inner = np.moveaxis(_in_shard(entry.path, array, tuple(per_file)), spatial, (0, 1, 2))
                 cells |= inner[whole(cells.shape)].any(axis=tuple(range(3, array.ndim)))
             else:
                 cells[...] = True
-    return Chunks(grid, present, f"{total % 2**64:016x}")
+    layout = digest(repr(array.metadata.to_dict()), present[wanted].tobytes())
+    return Chunks(grid, present, layout, signature(map(Path, sorted(files))))
 
 
 def _files(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -186,7 +192,3 @@ def _in_shard(path: str, array: Any, counts: tuple[int, ...]) -> Mask:
         if sharding.to_dict()["configuration"]["index_location"] == "end":
             file.seek(-size - 4 * codecs.count("crc32c"), os.SEEK_END)
         return np.asarray(np.frombuffer(file.read(size), np.uint64).reshape(*counts, 2)[..., 0] != _ABSENT)
-
-
-def _digest(value: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest())

@@ -52,6 +52,8 @@ class Summary(NamedTuple):
     onto: bool = False
     voxels: int = 0
     """In the last pass: how many are on."""
+    checksum: int = 0
+    """Of the stored values that it read, if it read any."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,14 @@ class Progress:
     """A pass's summaries, as one table for each field. Each is written through to a file as its block is finished."""
 
     # `done` comes last, so that a record that was cut short counts as not done.
-    _RECORD = np.dtype([("fill", "u1"), ("seeded", "?"), ("onto", "?"), ("voxels", "<i8"), ("done", "?")])
+    _RECORD = np.dtype(list(zip((*Summary._fields, "done"), ("u1", "?", "?", "<i8", "<u4", "?"), strict=True)))
 
     def __init__(self, path: Path, grid: Grid, start: Callable[["Progress"], None]) -> None:
         """Open the file or, if there is none, make it from what `start` settles."""
         self.grid, self._path = grid, path
         self._records = np.zeros(grid.counts, self._RECORD)
         self.fill, self.seeded, self.onto = (self._records[name] for name in ("fill", "seeded", "onto"))
-        self.voxels, self.done = self._records["voxels"], self._records["done"]
+        self.voxels, self.checksum, self.done = (self._records[name] for name in ("voxels", "checksum", "done"))
         if path.exists():
             self._records[...] = np.fromfile(path, self._RECORD).reshape(grid.counts)
         else:
@@ -178,11 +180,13 @@ class Workspace:
         """Made when the first block is finished, and moved away when the last is."""
         return self.folder / "output"
 
-    def remembered(self, name: str, find: Callable[[], Any]) -> Any:
+    def recall(self, name: str) -> Any:
+        """What was last remembered under `name`, or None."""
         path = self.folder / f"{name}.json"
-        if not path.exists():
-            write_text(path, json.dumps(find()))
-        return json.loads(path.read_bytes())
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def remember(self, name: str, value: Any) -> None:
+        write_text(self.folder / f"{name}.json", json.dumps(value))
 
     def progress(self, name: str, grid: Grid, start: Callable[[Progress], None]) -> Progress:
         return Progress(self.folder / f"{name}.progress", grid, start)
@@ -201,10 +205,7 @@ def open_workspace(claim: Claim, name: str, job: Mapping[str, Any]) -> Iterator[
     earlier = claim.origin(name) or {}
     changed = [key for key in job if earlier.get(key) != job[key]]
     if begun and changed:
-        raise InputError(
-            f"{folder}: holds an unfinished job with a different {' and '.join(changed)}; "
-            "finish that one, remove this folder to start again, or choose another output"
-        )
+        raise different_job(folder, " and ".join(changed))
     if not begun:
         shutil.rmtree(claim.reserve(name, job), ignore_errors=True)
     workspace = Workspace(begun[0] if begun else folder / uuid.uuid4().hex[:12])
@@ -214,3 +215,10 @@ def open_workspace(claim: Claim, name: str, job: Mapping[str, Any]) -> Iterator[
     finally:
         if folder.exists() and not workspace.output.is_dir():
             claim.release(name)
+
+
+def different_job(folder: Path, changed: str) -> InputError:
+    return InputError(
+        f"{folder}: holds an unfinished job with a different {changed}; "
+        "finish that one, remove this folder to start again, or choose another output"
+    )
