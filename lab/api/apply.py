@@ -13,9 +13,9 @@ from typing import Any
 from ..errors import InputError, known_name
 from ..io.claim import Kind, claim_file
 from ..io.files import PathLike, replacing
-from ..plans.plan import load_strategy
+from ..plans.plan import Recipe, load_strategy
 from ..scroll.choice import stores_for_blocks
-from ..strategy.cache import Recipe, StepCache
+from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
 from ..volumes.cache import UNCOVERED, read_stamp, refuse_foreign
 from ..volumes.cases import Case, check_fusion, find_cases

@@ -15,8 +15,7 @@ from ..metrics.composite import MetricSettings, Score, feature_f1, mean_score
 from ..metrics.diagnosis import better_axis_order, limiting_factor
 from ..metrics.official import differences_from_official, require_official
 from ..morphology.features import checksum
-from ..plans.plan import Plan, load_strategy
-from ..strategy.cache import Recipe
+from ..plans.plan import Plan, Recipe, load_strategy
 from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluation, Evaluator
 from ..volumes.cases import Case, find_cases

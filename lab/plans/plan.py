@@ -18,7 +18,7 @@ from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask
 from ..kernels.histograms import Tally
 from ..morphology.features import checksum, kind_of, mask_features, prediction_measures
-from ..strategy.cache import Recipe, StepCache
+from ..strategy.cache import StepCache
 from ..strategy.catalogue import (
     StrategyEntry,
     find_strategy,
@@ -254,6 +254,10 @@ def read_plan(document: Document) -> Plan:
         validation=file.validation,
         learned_from=dict(file.learned_from),
     )
+
+
+Recipe = Strategy | Plan
+"""What `score` and `apply` run."""
 
 
 def load_strategy(strategy: PathLike | Recipe) -> Recipe:

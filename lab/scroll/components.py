@@ -8,11 +8,10 @@
 Full blocks have no files. Each group of them that touch, such as absent background, is one node of the graph.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
+import cc3d
 import numpy as np
 import scipy
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ from ..kernels.bits import BitMask, Box, Mask, Shape
 from ..kernels.components import Components, Connectivity, faces_touched, label
 from ..kernels.words import Indices
 from ..registry.selection import Selection
-from .grid import Index, corner_of, shape_of
+from .grid import Index, box_between, corner_of, shape_of
 from .workspace import Arrays, Block, Fill, Progress, Scratch, Summary
 
 _MOST_AXES = {6: 1, 18: 2, 26: 3}
@@ -97,15 +96,12 @@ def link_block(index: Index, around: list[Block], connectivity: Connectivity, sc
     with scratch.open("parts", index) as ours:
         for block in around:
             step = np.subtract(block.index, index)
-            if not 0 < np.count_nonzero(step) <= _MOST_AXES[connectivity]:
-                continue
             if block.fill == Fill.FULL:
                 near = _contact(ours, step)
-                pairs = _touching(near, np.ones_like(near), step, 0)
+                pairs = _touching(near, np.ones_like(near), step, connectivity)
             elif block.fill == Fill.MIXED and block.index < index:  # the later of two blocks links them
                 with scratch.open("parts", block.index) as theirs:
-                    slack = _MOST_AXES[connectivity] - int(np.count_nonzero(step))
-                    pairs = _touching(_contact(ours, step), _contact(theirs, -step), step, slack)
+                    pairs = _touching(_contact(ours, step), _contact(theirs, -step), step, connectivity)
             else:
                 continue
             links.append(np.column_stack([pairs[:, 0], np.tile(block.index, (len(pairs), 1)), pairs[:, 1]]))
@@ -120,22 +116,14 @@ def _contact(block: Arrays, step: Indices) -> NDArray[Any]:
     return block(f"{axis},{step[axis]}")[tuple(ends[side] for side in step)]
 
 
-def _touching(ours: NDArray[Any], theirs: NDArray[Any], step: Indices, slack: int) -> Indices:
-    """The distinct pairs of numbers, counted from 0, that face each other or lie askew along up to `slack` axes."""
-    found = []
-    for here, there in _alignments(step, slack):
-        a, b = ours[here], theirs[there]
-        both = (a > 0) & (b > 0)
-        codes = a[both].astype(np.int64) << 32 | b[both]
-        found.append(codes[np.diff(codes, prepend=0) != 0])  # runs are long, and sorting them all would be slow
-    return np.asarray(np.column_stack(np.divmod(np.unique(np.concatenate(found)), 1 << 32)) - 1)
-
-
-def _alignments(step: Indices, slack: int) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
-    trimmed = {-1: slice(1, None), 0: slice(None), 1: slice(None, -1)}
-    for shift in product(*([0] if side else [-1, 0, 1] for side in step)):
-        if np.count_nonzero(shift) <= slack:
-            yield tuple(trimmed[by] for by in shift), tuple(trimmed[-by] for by in shift)
+def _touching(ours: NDArray[Any], theirs: NDArray[Any], step: Indices, connectivity: Connectivity) -> Indices:
+    """The pairs of numbers, counted from 0, that touch when two contacts lie `step` apart."""
+    offset = int(ours.max())
+    both = np.zeros(ours.shape + np.abs(step), np.uint32, order="F")
+    both[box_between((0, 0, 0), ours.shape)] = ours
+    both[box_between(np.abs(step), both.shape)] = np.where(theirs > 0, theirs.astype(np.uint32) + offset, 0)
+    pairs = np.array(sorted(cc3d.region_graph(both, connectivity=connectivity)), np.int64).reshape(-1, 2)
+    return np.asarray(np.sort(pairs, axis=1) - (1, offset + 1))
 
 
 @dataclass(frozen=True)

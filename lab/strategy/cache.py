@@ -3,12 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
-from numpy.typing import ArrayLike
-
-from ..io.files import PathLike
-from ..kernels.bits import BitMask, Mask, Probabilities
+from ..kernels.bits import BitMask, Probabilities
 from ..kernels.jit import clock
 from ..volumes.fusion import Fusion
 from .chain import State, Step, Strategy, run_chain
@@ -17,19 +13,6 @@ _Prefix = tuple[Fusion | None, tuple[Step, ...]]
 
 _KEPT_BYTES_PER_VOXEL = 16  # the case, two filtered copies of it and thirty masks, or the like
 _KEPT_STATES = 512
-
-
-class Recipe(Protocol):
-    """What `score` and `apply` run: a strategy, or a plan that picks one for each case."""
-
-    @property
-    def name(self) -> str: ...
-
-    def choose(self, cache: "StepCache") -> Strategy: ...
-
-    def __call__(self, probabilities: ArrayLike) -> Mask: ...
-
-    def save(self, path: PathLike) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,7 @@ class Strategy:
         return state.mask.unpack()
 
     def choose(self, cache: object) -> "Strategy":
-        """A strategy is the recipe that chooses itself for every case."""
+        """Where a plan would pick a strategy for a case, a strategy picks itself."""
         return self
 
     def __str__(self) -> str:
