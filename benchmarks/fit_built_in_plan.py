@@ -11,7 +11,7 @@ from sheetlab.io.files import write_text
 from sheetlab.metrics.scorer import Scorer
 from sheetlab.morphology.features import mask_features, prediction_features
 from sheetlab.plans.plan import BUILT_IN, FORMAT
-from sheetlab.plans.training import Example, Trainer, verdict
+from sheetlab.plans.training import Example, train, verdict
 from sheetlab.search.trials import guarded_score
 from sheetlab.simulate import simulate_case
 from sheetlab.strategy.cache import StepCache
@@ -89,11 +89,11 @@ def example(seed: int) -> Example:
 def main() -> None:
     seeds = {f"seed {seed}": seed for seed in range(FIRST_SEED, FIRST_SEED + CASES)}
     examples = list(map_cases(example, seeds, description="Simulating").values())
-    portfolio = Trainer(dict.fromkeys(named_strategies(), 0.0)).learn(examples)
-    said = verdict(portfolio, f"{CASES} simulated cases")
+    plan = train(examples, dict.fromkeys(named_strategies(), 0.0))
+    said = verdict(plan, f"{CASES} simulated cases")
     said += " A sweep on your own cases, given as --run, is a better guide."
-    data = {"format": FORMAT, "verdict": said, "single_best": portfolio.single_best}
-    for key, value in {"chooser": portfolio.chooser, "validation": portfolio.validation}.items():
+    data = {"format": FORMAT, "verdict": said, "single_best": plan.single_best}
+    for key, value in {"chooser": plan.chooser, "validation": plan.validation}.items():
         data |= {key: value.model_dump(mode="json")} if value else {}
     write_text(BUILT_IN, f"# Written by `python -m benchmarks.fit_built_in_plan`.\n{to_yaml(data)}")
     print(said)

@@ -8,7 +8,7 @@ import numpy as np
 
 import sheetlab
 from sheetlab.metrics.bootstrap import bootstrap_interval
-from sheetlab.plans.training import examples_of, folds
+from sheetlab.plans.training import examples_of, folds, pick, train
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.cases import find_cases
 
@@ -45,13 +45,12 @@ def _swept(bench: Bench, title: str, data: Path, sweep: str) -> str:
 
 def cross_validated(run: sheetlab.Run) -> tuple[Sequence[float], ...]:
     """Each fold learns a whole plan without its cases, the decision to fall back included."""
-    trainer, examples = examples_of(run)
+    examples = examples_of(run)
+    seconds = dict.fromkeys(examples[0].scores, 0.0)
     scores = []
     for training, testing in folds(examples):
-        portfolio = trainer.learn(training)
-        scores += [
-            (e.scores[portfolio.single_best], e.scores[portfolio.pick(e)], max(e.scores.values())) for e in testing
-        ]
+        plan = train(training, seconds)
+        scores += [(e.scores[plan.single_best], e.scores[pick(plan, e)], max(e.scores.values())) for e in testing]
     return tuple(zip(*scores, strict=True))
 
 
@@ -108,9 +107,12 @@ def _time_recommend(bench: Bench, run: Path, mixed_run: Path) -> None:
     out, first = bench.scratch / "plan.yaml", find_cases(bench.predictions)[0].paths[0]
     bench.command("`sheetlab recommend`, 320³, without a run", "recommend", first, "--out", out)
     bench.command("`sheetlab recommend --run`, all cases", "recommend", bench.predictions, "--run", run, "--out", out)
-    trainer, examples = examples_of(sheetlab.Run.open(mixed_run))
+    examples = examples_of(sheetlab.Run.open(mixed_run))
+    seconds = dict.fromkeys(examples[0].scores, 0.0)
     for copies in (1, 20):
-        bench.call(f"Learning a plan from {copies * len(examples)} cases", lambda n=copies: trainer.learn(examples * n))
+        bench.call(
+            f"Learning a plan from {copies * len(examples)} cases", lambda n=copies: train(examples * n, seconds)
+        )
     plan = sheetlab.recommend(first, mixed_run, workers=0)
     unseen = bench.case[0][::-1].copy()
     bench.call(f"A plan of {len(plan.strategies)} strategies on an unseen 320³ case", lambda: plan(unseen))

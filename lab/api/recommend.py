@@ -11,7 +11,8 @@ from ..io.claim import claim_file
 from ..io.documents import Document
 from ..io.files import PathLike
 from ..morphology.features import checksum
-from ..plans.plan import BUILT_IN, PLAN, Entry, Plan, read_plan
+from ..plans.chooser import Choice
+from ..plans.plan import BUILT_IN, PLAN, Plan, read_plan
 from ..plans.training import learn_plan
 from ..search.run import Run
 from ..strategy.cache import StepCache
@@ -85,8 +86,6 @@ def _with_entries(plan: Plan, name: str, found: Cases, workers: int | None, sche
     return replace(plan, name=name, cases=entries)
 
 
-def _entry_for(plan: Plan, case: Case) -> Entry:
+def _entry_for(plan: Plan, case: Case) -> Choice:
     cache = StepCache(case.load_probabilities, case.id)
-    found = checksum(cache.probabilities())
-    choice = plan.decide(cache)
-    return Entry(choice.strategy, choice.reason, found)
+    return plan.decide(cache).model_copy(update={"checksum": checksum(cache.probabilities())})

@@ -65,7 +65,7 @@ def sweep(
     except KeyboardInterrupt:
         note("Stopped. The same command resumes the run.")
         raise
-    _print_run(run)
+    print_run(run)
 
 
 def rerank(
@@ -92,7 +92,7 @@ def rerank(
         say(f"\n{reranking.caveat}")
 
 
-def _print_run(run: "Run") -> None:
+def print_run(run: "Run") -> None:
     """The ranking, the winner and how far to trust it."""
     winner = run.winner
     if run.unused_labels:

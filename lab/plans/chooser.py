@@ -1,14 +1,14 @@
 """The chooser: a linear estimate of how strategies will score on a case, from features that need no label."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import log, log1p
 from statistics import fmean
 from typing import Annotated, Self
 
 import pydantic
-from pydantic import Field
+from pydantic import Field, StrictInt
 
 from ..errors import unknown_name
 from ..io.documents import Schema
@@ -78,10 +78,13 @@ PREDICTION_SIGNALS = {
 """Of the prediction, from `prediction_features`."""
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(Schema):
+    """A strategy for one case, and why."""
+
     strategy: str
-    reason: str
+    reason: str | None = None
+    checksum: StrictInt | None = None
+    """Of the prediction that it is meant for. Without one, a plan's entry holds for any with the case's id."""
 
 
 class OutputWeight(Schema):
@@ -119,23 +122,14 @@ class Chooser(Schema):
                 raise ValueError(f"the signal {name!r} has no weight for the strategy {min(missing)!r}")
         return self
 
-    def among(self, strategies: Collection[str]) -> Self:
-        """The same chooser with fewer strategies, which must include the first."""
-
-        def kept(values: Mapping[str, float]) -> dict[str, float]:
-            return {name: value for name, value in values.items() if name in strategies}
-
-        prediction = {name: s.model_copy(update={"weights": kept(s.weights)}) for name, s in self.prediction.items()}
-        return self.model_copy(update={"offsets": kept(self.offsets), "prediction": prediction})
-
     def choose(self, prediction: Features, outputs: Mapping[str, Features]) -> Choice:
         """The strategy with the highest estimate, given the features of the prediction and of each one's output."""
         first = next(iter(self.offsets))
         names = [name for name in self.offsets if outputs[name]["foreground"]]
         if not names:
-            return Choice(first, "Every strategy tried leaves an empty mask.")
+            return Choice(strategy=first, reason="Every strategy tried leaves an empty mask.")
         if len(names) == 1:
-            return Choice(names[0], "The other strategies leave an empty mask.")
+            return Choice(strategy=names[0], reason="The other strategies leave an empty mask.")
         terms = {name: self._terms(outputs[name], outputs[first]) for name in names}
         estimates = {name: self._start(name, prediction) + sum(terms[name].values()) for name in names}
         best, second, *_ = sorted(names, key=lambda name: -estimates[name])
@@ -148,7 +142,7 @@ class Chooser(Schema):
             f"{name} {ours[name]:.4g} against {theirs[name]:.4g}" for name in telling if ours[name] != theirs[name]
         ]
         why = "; ".join(reasons[:_REASONS]) or "it does better on predictions like this"
-        return Choice(best, f"Estimated {estimates[best] - estimates[rival]:.4f} above {rival}: {why}.")
+        return Choice(strategy=best, reason=f"Estimated {estimates[best] - estimates[rival]:.4f} above {rival}: {why}.")
 
     def _start(self, strategy: str, prediction: Features) -> float:
         """A strategy's estimate before its output is seen."""

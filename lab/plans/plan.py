@@ -4,7 +4,7 @@ import logging
 import os
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -38,6 +38,7 @@ BUILT_IN = Path(__file__).with_name("built_in_plan.yaml")
 _HEADING = "# A sheetlab plan. A case's strategy may be changed to any name or file.\n"
 _log = logging.getLogger(__name__)
 
+_SINGLE_BEST = "The single best strategy; choosing by case is not known to do better."
 _NOTHING_TO_CHOOSE = {
     "empty": "The prediction is empty, so the strategy makes no difference.",
     "constant": "Every voxel has the same probability, so no strategy can find sheets in it.",
@@ -59,16 +60,6 @@ class Validation(Schema):
 
 
 @dataclass(frozen=True)
-class Entry:
-    """What a plan says of one case."""
-
-    strategy: str
-    reason: str = ""
-    checksum: int | None = None
-    """Of the prediction that it is meant for. Without one, it holds for any prediction with the case's id."""
-
-
-@dataclass(frozen=True)
 class Plan:
     """Calling it on probabilities gives a bool mask, as calling a strategy does."""
 
@@ -78,7 +69,7 @@ class Plan:
     single_best: str
     chooser: Chooser | None = None
     """Without one, a case that has no entry gets the single best."""
-    cases: Mapping[str, Entry] = field(default_factory=dict)
+    cases: Mapping[str, Choice] = field(default_factory=dict)
     verdict: str = ""
     """Whether choosing by case is worth it, in a sentence or two."""
     validation: Validation | None = None
@@ -114,8 +105,8 @@ class Plan:
         tally = Tally.of(cache.probabilities())
         kind = kind_of(tally)
         if kind in _NOTHING_TO_CHOOSE:
-            return Choice(self.single_best, _NOTHING_TO_CHOOSE[kind])
-        choice = Choice(self.single_best, "The single best strategy; choosing by case is not known to do better.")
+            return Choice(strategy=self.single_best, reason=_NOTHING_TO_CHOOSE[kind])
+        choice = Choice(strategy=self.single_best, reason=_SINGLE_BEST)
         if self.chooser:
             prediction = prediction_measures(tally, BitMask.above(cache.probabilities(), 0.5))
             outputs = {}
@@ -124,7 +115,9 @@ class Plan:
                 outputs[name] = mask_features(cache.run(strategy).mask, cache.probabilities(strategy.fusion))
             choice = self.chooser.choose(prediction, outputs)
         if kind == "binary":
-            return Choice(choice.strategy, f"Already a mask, so no threshold changes it. {choice.reason}")
+            return Choice(
+                strategy=choice.strategy, reason=f"Already a mask, so no threshold changes it. {choice.reason}"
+            )
         return choice
 
     def caveats(self, checksums: Mapping[str, int]) -> list[str]:
@@ -152,7 +145,7 @@ class Plan:
             "format": FORMAT,
             "name": self.name,
             "verdict": self.verdict,
-            "cases": {case: _without_blanks(asdict(entry)) for case, entry in self.cases.items()},
+            "cases": {case: _without_blanks(entry.model_dump()) for case, entry in self.cases.items()},
         }
         rest = {
             "single_best": self.single_best,
@@ -191,14 +184,8 @@ def _by_case_id(value: Any) -> Any:
     return {} if value is None else value
 
 
-class _Entry(Schema):
-    strategy: str
-    reason: str | None = None
-    checksum: StrictInt | None = None
-
-
 _EntryOrName = Annotated[
-    _Entry, BeforeValidator(lambda value: {"strategy": value} if isinstance(value, str) else value)
+    Choice, BeforeValidator(lambda value: {"strategy": value} if isinstance(value, str) else value)
 ]
 
 
@@ -241,19 +228,11 @@ def read_plan(document: Document) -> Plan:
     for name in file.chooser.offsets if file.chooser else ():
         strategies[name] = strategies[resolve(name, "chooser", "offsets", name)]
     cases = {
-        case: Entry(resolve(entry.strategy, "cases", case), entry.reason or "", entry.checksum)
+        case: entry.model_copy(update={"strategy": resolve(entry.strategy, "cases", case)})
         for case, entry in file.cases.items()
     }
-    return Plan(
-        name=file.name or document.path.stem,
-        strategies=strategies,
-        single_best=single_best,
-        chooser=file.chooser,
-        cases=cases,
-        verdict=file.verdict,
-        validation=file.validation,
-        learned_from=dict(file.learned_from),
-    )
+    name = file.name or document.path.stem
+    return Plan(name, strategies, single_best, file.chooser, cases, file.verdict, file.validation, file.learned_from)
 
 
 Recipe = Strategy | Plan

@@ -1,7 +1,7 @@
 """Learning a plan: picking a few strategies, fitting a chooser between them, and testing it against the single best."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -19,9 +19,8 @@ Array = NDArray[np.float64]
 
 MOST_STRATEGIES = 4
 
-_PENALTY = 1.0  # of the ridge regression, on signals of unit spread
+_PENALTY = 3.0  # of the ridge regression, on signals of unit spread
 _DIGITS = 5
-_LEARNED_FROM = 8  # strategies; far worse ones would teach only what is plain anyway
 _FOLDS = 20
 _FEWEST_TO_FIT = 3
 _NOTHING = 1e-4
@@ -41,41 +40,37 @@ class Example:
     group: str | None = None
 
 
-def fit_chooser(examples: Sequence[Example], strategies: Sequence[str], others: Sequence[str] = ()) -> Chooser:
-    """A chooser between `strategies`. The `others` only help to tell what the signals of an output are worth.
+def fit_chooser(examples: Sequence[Example], strategies: Sequence[str]) -> Chooser:
+    """A ridge regression of how far each strategy scores above the first.
 
-    How hard a case is and how good a strategy is on average are both taken out, and ridge regression explains the rest.
+    The signals of an output have the same weights for every strategy. Each has its own for those of the prediction.
     """
-    names = [*strategies, *others]
-    scores = np.array([[example.objectives[name] for name in names] for example in examples])
-    outputs = np.array([[_read(OUTPUT_SIGNALS, example.outputs[name]) for name in names] for example in examples])
+    scores = np.array([[example.objectives[name] for name in strategies] for example in examples])
+    outputs = np.array([[_read(OUTPUT_SIGNALS, example.outputs[name]) for name in strategies] for example in examples])
     predictions = np.array([_read(PREDICTION_SIGNALS, example.prediction) for example in examples])
-
-    shared = _interactions(outputs).reshape(scores.size, -1)
-    output_spread, prediction_spread = _spread(OUTPUT_SIGNALS, shared), _spread(PREDICTION_SIGNALS, predictions)
+    gains, differences = scores[:, 1:] - scores[:, :1], outputs[:, 1:] - outputs[:, :1]
     usual = predictions.mean(axis=0)
-    own = np.kron((predictions - usual) / prediction_spread, np.eye(len(names)) - 1 / len(names))
-    design = np.hstack([shared / output_spread, own])
-    gram = design.T @ design + _PENALTY * np.eye(design.shape[1])
-    fitted = np.linalg.solve(gram, design.T @ _interactions(scores).ravel())
-    weights = fitted[: len(OUTPUT_SIGNALS)] / output_spread
-    slopes = fitted[len(OUTPUT_SIGNALS) :].reshape(len(usual), -1) / prediction_spread[:, None]
 
-    differences = outputs - outputs[:, :1]
-    offsets = (scores - scores[:, :1] - differences @ weights).mean(axis=0)
+    # Each strategy's means are taken out, so that its offset bears no penalty.
+    shared = (differences - differences.mean(axis=0)).reshape(gains.size, -1)
+    design = np.hstack([shared, np.kron(predictions - usual, np.eye(gains.shape[1]))])
+    spreads = np.r_[_spread(OUTPUT_SIGNALS, shared), _spread(PREDICTION_SIGNALS, predictions).repeat(gains.shape[1])]
+    fitted = np.linalg.solve(design.T @ design + _PENALTY * np.diag(spreads**2), design.T @ gains.ravel())
+    weights, slopes = fitted[: len(OUTPUT_SIGNALS)], fitted[len(OUTPUT_SIGNALS) :].reshape(len(usual), -1)
+
+    def by_strategy(values: Array) -> dict[str, float]:
+        return dict(zip(strategies, [0.0, *_rounded(values)], strict=True))
+
     limits = np.abs(differences).max(axis=(0, 1))
     ranges = np.column_stack([predictions.min(axis=0), usual, predictions.max(axis=0)])
     return Chooser(
-        offsets=dict(zip(strategies, _rounded(offsets), strict=False)),
+        offsets=by_strategy((gains - differences @ weights).mean(axis=0)),
         output={
             name: OutputWeight(weight=weight, limit=limit)
             for name, weight, limit in zip(OUTPUT_SIGNALS, _rounded(weights), _rounded(limits), strict=True)
-            if weight
         },
         prediction={
-            name: PredictionWeights(
-                low=low, usual=middle, high=high, weights=dict(zip(strategies, _rounded(row - row[0]), strict=False))
-            )
+            name: PredictionWeights(low=low, usual=middle, high=high, weights=by_strategy(row))
             for name, (low, middle, high), row in zip(PREDICTION_SIGNALS, map(_rounded, ranges), slopes, strict=True)
         },
     )
@@ -85,100 +80,69 @@ def _read(signals: Mapping[str, Signal], features: Features) -> list[float]:
     return [signal.read(features) for signal in signals.values()]
 
 
-def _interactions(values: Array) -> Array:
-    """Less the mean of each case, and of each strategy."""
-    within = values - values.mean(axis=1, keepdims=True)
-    return np.asarray(within - within.mean(axis=0))
-
-
 def _spread(signals: Mapping[str, Signal], rows: Array) -> Array:
     return np.asarray(np.maximum(rows.std(axis=0), [signal.least_spread for signal in signals.values()]))
 
 
 def _rounded(values: Array) -> list[float]:
-    return [round(value, _DIGITS) + 0.0 for value in values.tolist()]
+    return [round(value, _DIGITS) + 0.0 for value in values.tolist()]  # the sum turns -0.0 into 0.0
 
 
-@dataclass(frozen=True)
-class Portfolio:
-    """The strategies that were picked, by name, and how to choose between them."""
+def train(examples: Sequence[Example], seconds: Mapping[str, float], budget: float = inf) -> Plan:
+    """Learn a plan that names its strategies, but does not hold them yet.
 
-    single_best: str
-    chooser: Chooser | None
-    validation: Validation | None = None
+    It has a chooser only if that beats the single best on cases that it was not fitted on.
 
-    @property
-    def strategies(self) -> list[str]:
-        return list(self.chooser.offsets) if self.chooser else [self.single_best]
+    Parameters
+    ----------
+    seconds
+        The candidates, and what each takes on a case. Of equally good ones, the earlier wins.
+    budget
+        The seconds that the picked strategies may take together, since a chooser runs them all.
+    """
+    plan = _fit(examples, seconds, budget)
+    if len(examples) < ENOUGH_CASES:
+        return replace(plan, chooser=None)
+    single, chosen = [], []
+    splits = folds(examples)
+    for training, testing in splits:
+        fold = _fit(training, seconds, budget)
+        single += [example.scores[fold.single_best] for example in testing]
+        chosen += [example.scores[pick(fold, example)] for example in testing]
+    low, high = bootstrap_interval(np.subtract(chosen, single).tolist())
+    validation = Validation(
+        single_best=round(fmean(single), 6),
+        chooser=round(fmean(chosen), 6),
+        hindsight=round(fmean(max(example.scores.values()) for example in examples), 6),
+        interval=(round(low, 6), round(high, 6)),
+        cases=len(examples),
+        folds=len(splits),
+        grouped=_has_groups(examples),
+    )
+    # Between near equals, the single best of each fold tends to be the one that is worse on the cases left out.
+    bar = max(validation.single_best, fmean(example.scores[plan.single_best] for example in examples))
+    return replace(plan, chooser=plan.chooser if validation.chooser > bar + _NOTHING else None, validation=validation)
 
-    def pick(self, example: Example) -> str:
-        return self.chooser.choose(example.prediction, example.outputs).strategy if self.chooser else self.single_best
+
+def pick(plan: Plan, example: Example) -> str:
+    """The name of the strategy that the plan would give this case."""
+    return plan.chooser.choose(example.prediction, example.outputs).strategy if plan.chooser else plan.single_best
 
 
-@dataclass(frozen=True)
-class Trainer:
-    """Learns a portfolio from examples."""
-
-    seconds: Mapping[str, float]
-    """The candidates, and what each takes on a case. Of equally good ones, the earlier wins."""
-    budget: float = inf
-    """The seconds that the picked strategies may take together, since a chooser runs them all."""
-
-    def learn(self, examples: Sequence[Example]) -> Portfolio:
-        """The portfolio has a chooser only if that beats the single best on cases that it was not fitted on."""
-        portfolio = self._fit(examples)
-        if len(examples) < ENOUGH_CASES:
-            return Portfolio(portfolio.single_best, None)
-        validation = self._validate(examples)
-        # Between near equals, the single best of each fold tends to be the one that is worse on the cases left out.
-        bar = max(validation.single_best, fmean(example.scores[portfolio.single_best] for example in examples))
-        return Portfolio(
-            portfolio.single_best, portfolio.chooser if validation.chooser > bar + _NOTHING else None, validation
-        )
-
-    def _fit(self, examples: Sequence[Example]) -> Portfolio:
-        objectives = {name: np.array([example.objectives[name] for example in examples]) for name in self.seconds}
-        ranked = sorted(objectives, key=lambda name: -objectives[name].mean())
-        picked = self._complementary({name: objectives[name] for name in ranked})
-        if len(picked) < 2 or len(examples) < _FEWEST_TO_FIT:
-            return Portfolio(ranked[0], None)
-        others = [name for name in ranked[:_LEARNED_FROM] if name not in picked]
-        chooser = fit_chooser(examples, picked, others)
-        # One whose wins cannot be foreseen would be run on every case for nothing.
-        used = {ranked[0], *(chooser.choose(example.prediction, example.outputs).strategy for example in examples)}
-        return Portfolio(ranked[0], chooser.among(used) if len(used) > 1 else None)
-
-    def _complementary(self, objectives: Mapping[str, np.ndarray]) -> list[str]:
-        """The first, and then whichever adds most with hindsight, while that is worth its time."""
-        picked = [next(iter(objectives))]
-        best = objectives[picked[0]]
-        least = max(_NOTHING, _WORTH_A_PLACE * (np.max(list(objectives.values()), axis=0) - best).mean())
-        while len(picked) < MOST_STRATEGIES:
-            left = self.budget - sum(self.seconds[name] for name in picked)
-            gains = {n: np.maximum(row - best, 0).mean() for n, row in objectives.items() if self.seconds[n] <= left}
-            if max(gains.values(), default=0) < least:
-                break
-            picked.append(max(gains, key=gains.__getitem__))
-            best = np.maximum(best, objectives[picked[-1]])
-        return picked
-
-    def _validate(self, examples: Sequence[Example]) -> Validation:
-        single, chosen = [], []
-        splits = folds(examples)
-        for training, testing in splits:
-            portfolio = self._fit(training)
-            single += [example.scores[portfolio.single_best] for example in testing]
-            chosen += [example.scores[portfolio.pick(example)] for example in testing]
-        low, high = bootstrap_interval(np.subtract(chosen, single).tolist())
-        return Validation(
-            single_best=round(fmean(single), 6),
-            chooser=round(fmean(chosen), 6),
-            hindsight=round(fmean(max(example.scores.values()) for example in examples), 6),
-            interval=(round(low, 6), round(high, 6)),
-            cases=len(examples),
-            folds=len(splits),
-            grouped=_has_groups(examples),
-        )
+def _fit(examples: Sequence[Example], seconds: Mapping[str, float], budget: float) -> Plan:
+    """Pick the best on average, and then whichever adds most with hindsight, while that is worth its time."""
+    objectives = {name: np.array([example.objectives[name] for example in examples]) for name in seconds}
+    picked = [max(objectives, key=lambda name: objectives[name].mean())]
+    best = objectives[picked[0]]
+    least = max(_NOTHING, _WORTH_A_PLACE * (np.max(list(objectives.values()), axis=0) - best).mean())
+    while len(picked) < MOST_STRATEGIES and len(examples) >= _FEWEST_TO_FIT:
+        left = budget - sum(seconds[name] for name in picked)
+        gains = {name: np.maximum(row - best, 0).mean() for name, row in objectives.items() if seconds[name] <= left}
+        if max(gains.values(), default=0) < least:
+            break
+        picked.append(max(gains, key=gains.__getitem__))
+        best = np.maximum(best, objectives[picked[-1]])
+    return Plan("plan", {}, picked[0], fit_chooser(examples, picked) if len(picked) > 1 else None)
 
 
 def folds(examples: Sequence[Example]) -> list[tuple[list[Example], list[Example]]]:
@@ -197,13 +161,13 @@ def _has_groups(examples: Sequence[Example]) -> bool:
     return len({example.group for example in examples} - {None}) > 1
 
 
-def examples_of(run: Run) -> tuple[Trainer, list[Example]]:
-    """A trainer over the run's shortlist, and an example for each of its cases, held out or not."""
+def examples_of(run: Run) -> list[Example]:
+    """The run's shortlist on each of its cases, held out or not."""
     candidates = _by_name(run)
     results = {name: run.results(candidate) for name, candidate in candidates.items()}
     outputs = {name: run.features(candidate) for name, candidate in candidates.items()}
     predictions = run.features()
-    examples = [
+    return [
         Example(
             prediction=predictions[case.id],
             outputs={name: outputs[name][case.id] for name in candidates},
@@ -213,42 +177,33 @@ def examples_of(run: Run) -> tuple[Trainer, list[Example]]:
         )
         for case in run.cases
     ]
-    seconds = {name: candidate.seconds or 0 for name, candidate in candidates.items()}
-    return Trainer(seconds, run.config["max_seconds"] or inf), examples
 
 
 def learn_plan(run: Run) -> Plan:
     """A plan without entries."""
-    trainer, examples = examples_of(run)
-    portfolio = trainer.learn(examples)
     candidates = _by_name(run)
-    return Plan(
-        name="plan",
-        strategies={name: run.strategy(candidates[name]) for name in portfolio.strategies},
-        single_best=portfolio.single_best,
-        chooser=portfolio.chooser,
-        verdict=verdict(portfolio, f"the run's {len(examples)} cases"),
-        validation=portfolio.validation,
+    seconds = {name: float(candidate.seconds or 0) for name, candidate in candidates.items()}
+    plan = train(examples_of(run), seconds, run.config["max_seconds"] or inf)
+    names = plan.chooser.offsets if plan.chooser else [plan.single_best]
+    return replace(
+        plan,
+        strategies={name: run.strategy(candidates[name]) for name in names},
+        verdict=verdict(plan, f"the run's {len(run.cases)} cases"),
         learned_from={case: int(features["checksum"]) for case, features in run.features().items()},
     )
 
 
-def verdict(portfolio: Portfolio, cases: str) -> str:
-    best, tested = portfolio.single_best, portfolio.validation
+def verdict(plan: Plan, cases: str) -> str:
+    """Whether choosing by case is worth it, in a sentence."""
+    best, tested = f"the single best strategy, {plan.single_best}", plan.validation
     if tested is None:
-        return (
-            f"Every case gets the single best strategy, {best}: testing a choice takes at least {ENOUGH_CASES} cases."
-        )
-    if portfolio.chooser is None:
-        return (
-            f"Choosing by case did not beat the single best strategy on {cases}, so every case gets that one: {best}."
-        )
+        return f"Every case gets {best}: testing a choice takes at least {ENOUGH_CASES} cases."
+    if plan.chooser is None:
+        return f"Choosing by case did not beat {best}, on {cases}, so every case gets that one."
     low, high = tested.interval
-    doubt = ", so within noise" if low <= 0 else ""
-    return (
-        f"Choosing by case gains {tested.chooser - tested.single_best:.4f} over the single best strategy, {best}, "
-        f"cross-validated on {cases} (95% interval {low:+.4f} to {high:+.4f}{doubt})."
-    )
+    interval = f"95% interval {low:+.4f} to {high:+.4f}" + (", so within noise" if low <= 0 else "")
+    gain = tested.chooser - tested.single_best
+    return f"Choosing by case gains {gain:.4f} over {best}, cross-validated on {cases} ({interval})."
 
 
 def _by_name(run: Run) -> dict[str, Trial]:

@@ -18,8 +18,7 @@ from ..metrics.composite import MetricSettings
 from ..metrics.diagnosis import FEATURES
 from ..registry.parameters import Value
 from ..search.run import Reranking, Run
-from ..search.samplers import quiet_optuna
-from ..search.space import nearest
+from ..search.samplers import as_optuna_trial, quiet_optuna
 from ..search.trials import RunCase, Trial
 from . import charts
 from .page import write_page
@@ -59,6 +58,7 @@ def _content(run: Run, leader: Trial | None, estimates: dict[int, float], strate
     drawn = [trial for trial in run.trials if not trial.baseline]
     objectives = {trial.number: estimates[trial.number] for trial in drawn if trial.number in estimates}
     objectives |= {trial.number: trial.objective or 0 for trial in drawn if trial.state == "complete"}
+    compared, importances = importances_of(run, objectives)
     kaggle = MetricSettings()
     return {
         "run": run,
@@ -70,7 +70,8 @@ def _content(run: Run, leader: Trial | None, estimates: dict[int, float], strate
         "several_chains": len({trial.chain for trial in drawn}) > 1,
         "own_settings": {key: value for key, value in run.settings if value != getattr(kaggle, key)},
         "ranks": listed_ranks(run),
-        "importances": importances_of(run, objectives),
+        "compared": compared,
+        "importances": importances,
         "enough_trials": ENOUGH_TRIALS,
         "progress": charts.progress(run, objectives) if objectives else None,
         "score_against_time": charts.score_against_time(run.ranking) if len(run.ranking) > 1 else None,
@@ -144,15 +145,8 @@ class Importance:
     at_edge: bool
 
 
-@dataclass(frozen=True)
-class Importances:
-    chain: str
-    trials: int
-    rows: tuple[Importance, ...]
-
-
-def importances_of(run: Run, objectives: Mapping[int, float]) -> Importances | None:
-    """Within the best chain that has enough trials, for those of different chains are not comparable.
+def importances_of(run: Run, objectives: Mapping[int, float]) -> tuple[list[Trial], list[Importance]]:
+    """The trials and their parameters' shares, in the best chain that has enough: two chains' are not comparable.
 
     `objectives`, by trial number, include pruned trials' estimates: without them only good values would be seen.
     """
@@ -162,14 +156,12 @@ def importances_of(run: Run, objectives: Mapping[int, float]) -> Importances | N
         by_chain.setdefault(trial.chain, []).append(trial)
     for chain, trials in by_chain.items():
         if len(trials) >= ENOUGH_TRIALS and len({objectives[trial.number] for trial in trials}) > 1:
-            rows = tuple(
-                _describe(
-                    name.removeprefix(f"{chain}."), share, run.distributions[name], trials[0].parameters.get(name)
-                )
-                for name, share in _shares(trials, objectives, run.distributions).items()
-            )
-            return Importances(chain, len(trials), rows) if rows else None
-    return None
+            rows = []
+            for name, share in _shares(trials, objectives, run.distributions).items():
+                best = trials[0].parameters.get(name)
+                rows.append(_describe(name.removeprefix(f"{chain}."), share, run.distributions[name], best))
+            return trials, rows
+    return [], []
 
 
 def _shares(
@@ -177,10 +169,7 @@ def _shares(
 ) -> dict[str, float]:
     with quiet_optuna():
         study = optuna.create_study(direction="maximize")
-    for trial in trials:
-        ranges = {name: distributions[name] for name in trial.parameters if name in distributions}
-        values = {name: nearest(range_, trial.parameters[name]) for name, range_ in ranges.items()}
-        study.add_trial(optuna.create_trial(value=objectives[trial.number], params=values, distributions=ranges))
+    study.add_trials(as_optuna_trial(trial, distributions, objectives[trial.number]) for trial in trials)
     evaluator = PedAnovaImportanceEvaluator(target_quantile=max(0.1, _FEWEST_GOOD_TRIALS / len(trials)))
     with warnings.catch_warnings(action="ignore"):  # about optional steps that few trials took
         return optuna.importance.get_param_importances(study, evaluator=evaluator)

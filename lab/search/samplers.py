@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import optuna
 from numpy.typing import NDArray
-from optuna.distributions import CategoricalDistribution
-from optuna.trial import TrialState, create_trial
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ..errors import InputError
 from .space import Chain, Point, Variable, nearest
@@ -163,16 +163,8 @@ class ChainSampler:
         if not self._learns:
             return _new_study(optuna.samplers.RandomSampler(seed))
         study = _new_study(optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS))
-        variables = {variable.name: variable.distribution for variable in chain.variables}
-        for trial in _shown(history):
-            # Slow and failed trials count as the worst, which steers the search away from them.
-            study.add_trial(
-                create_trial(
-                    value=trial.value or 0.0,
-                    params={name: nearest(variables[name], value) for name, value in trial.parameters.items()},
-                    distributions={name: variables[name] for name in trial.parameters},
-                )
-            )
+        distributions = {variable.name: variable.distribution for variable in chain.variables}
+        study.add_trials(as_optuna_trial(trial, distributions, trial.value) for trial in _shown(history))
         return study
 
 
@@ -262,3 +254,10 @@ def quiet_optuna() -> Iterator[None]:
         yield
     finally:
         optuna.logging.set_verbosity(level)
+
+
+def as_optuna_trial(trial: Trial, distributions: Mapping[str, BaseDistribution], value: float | None) -> FrozenTrial:
+    """A complete trial. One without a value, being slow or failed, counts as the worst, so that samplers avoid it."""
+    used = {name: distributions[name] for name in trial.parameters}
+    parameters = {name: nearest(used[name], trial.parameters[name]) for name in used}
+    return create_trial(value=0.0 if value is None else value, params=parameters, distributions=used)

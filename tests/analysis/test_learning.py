@@ -4,7 +4,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from sheetlab.plans.training import Example, Trainer, fit_chooser, folds
+from sheetlab.plans.training import Example, fit_chooser, folds, train
 
 PREDICTION = {"thickness": 3.0, "decisiveness": 0.6, "bimodality": 0.9}
 OUTPUT = {
@@ -19,7 +19,7 @@ def example(scores, outputs=None, **prediction):
 
 
 def learn(examples, **options):
-    return Trainer(dict.fromkeys(examples[0].scores, 1.0), **options).learn(examples)
+    return train(examples, dict.fromkeys(examples[0].scores, 1.0), **options)
 
 
 def tunnel_examples(count=12):
@@ -34,14 +34,10 @@ def tunnel_examples(count=12):
 
 
 def test_it_picks_complementary_strategies_and_reads_their_outputs():
-    portfolio = learn(tunnel_examples())
-    assert portfolio.strategies == ["a", "b"]
-    assert (
-        portfolio.validation.chooser
-        == portfolio.validation.hindsight
-        == pytest.approx(portfolio.validation.single_best + 0.01)
-    )
-    choice = portfolio.chooser.choose(PREDICTION, {"a": OUTPUT | {"tunnels": 7}, "b": OUTPUT})
+    plan = learn(tunnel_examples())
+    assert list(plan.chooser.offsets) == ["a", "b"]
+    assert plan.validation.chooser == plan.validation.hindsight == pytest.approx(plan.validation.single_best + 0.01)
+    choice = plan.chooser.choose(PREDICTION, {"a": OUTPUT | {"tunnels": 7}, "b": OUTPUT})
     assert choice.strategy == "b"
     assert "above a: tunnels 0 against 7." in choice.reason
 
@@ -54,7 +50,7 @@ def test_it_reads_the_prediction_where_outputs_look_alike():
 
 
 def test_on_noise_it_mostly_falls_back_and_promises_no_gain():
-    rng, portfolios = np.random.default_rng(0), []
+    rng, plans = np.random.default_rng(0), []
     for _ in range(10):
         examples = [
             example(
@@ -64,17 +60,17 @@ def test_on_noise_it_mostly_falls_back_and_promises_no_gain():
             )
             for _ in range(10)
         ]
-        portfolios.append(learn(examples))
-    assert sum(portfolio.chooser is not None for portfolio in portfolios) <= 2
-    assert fmean(portfolio.validation.chooser - portfolio.validation.single_best for portfolio in portfolios) < 0.001
+        plans.append(learn(examples))
+    assert sum(plan.chooser is not None for plan in plans) <= 2
+    assert fmean(plan.validation.chooser - plan.validation.single_best for plan in plans) < 0.001
 
 
 def test_a_strategy_that_wins_one_case_is_not_picked_for_that_case():
     examples = [example({"a": 0.7, "lucky": 0.69}) for _ in range(9)]
     examples.append(example({"a": 0.7, "lucky": 0.75}, {"a": {"tunnels": 5}}))
-    portfolio = learn(examples)
-    assert (portfolio.single_best, portfolio.chooser) == ("a", None)
-    assert (portfolio.validation.chooser, portfolio.validation.hindsight) == (0.7, 0.705)
+    plan = learn(examples)
+    assert (plan.single_best, plan.chooser) == ("a", None)
+    assert (plan.validation.chooser, plan.validation.hindsight) == (0.7, 0.705)
 
 
 def test_groups_stay_together():
@@ -83,8 +79,8 @@ def test_groups_stay_together():
         ({"x"}, {"y"}),
         ({"y"}, {"x"}),
     ]
-    portfolio = learn(examples)  # all the tunnels are in one group, so nothing learned from the other carries over
-    assert (portfolio.chooser, portfolio.validation.grouped) == (None, True)
+    plan = learn(examples)  # all the tunnels are in one group, so nothing learned from the other carries over
+    assert (plan.chooser, plan.validation.grouped) == (None, True)
     assert len(folds([replace(e, group="x") for e in examples])) == 12
     many = tunnel_examples(45)
     assert sorted(id(e) for _, tested in folds(many) for e in tested) == sorted(map(id, many))
@@ -92,7 +88,8 @@ def test_groups_stay_together():
 
 def test_too_few_cases_or_too_little_time_give_the_single_best():
     assert learn(tunnel_examples(5)).validation is None
-    assert learn(tunnel_examples(), budget=1.5).strategies == ["a"]
+    hurried = learn(tunnel_examples(), budget=1.5)
+    assert (hurried.single_best, hurried.chooser) == ("a", None)
 
 
 def test_an_empty_mask_is_never_chosen_over_one_with_sheets():
