@@ -1,12 +1,12 @@
 from . import challenges as challenges
 from .api.analyze import analyze as analyze
 from .api.apply import apply as apply
+from .api.cache import ingest as ingest
+from .api.cache import predict as predict
 from .api.catalogue import list_operations as list_operations
 from .api.catalogue import list_strategies as list_strategies
 from .api.demo import demo as demo
 from .api.faults import locate_faults as locate_faults
-from .api.ingest import ingest as ingest
-from .api.predict import predict as predict
 from .api.recommend import recommend as recommend
 from .api.score import score_cases as score_cases
 from .api.sweep import build_report as build_report

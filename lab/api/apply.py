@@ -1,36 +1,30 @@
 """`sheetlab apply`: running a strategy or a plan on unlabelled cases, and writing the masks."""
 
 import math
-import os
-import tempfile
-import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, known_name
-from ..io.claim import Kind, claim_file
-from ..io.files import PathLike, replacing
+from ..errors import InputError
+from ..io.claim import Claim
+from ..io.files import PathLike
+from ..io.identity import digest
 from ..plans.plan import Recipe, load_strategy
-from ..scroll.choice import stores_for_blocks
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
-from ..volumes.cache import UNCOVERED, read_stamp, refuse_foreign
+from ..volumes.cache import UNCOVERED, read_stamp
 from ..volumes.cases import Case, check_fusion, find_cases
-from ..volumes.listing import Sources
-from ..volumes.masks import write_mask
-from ..volumes.outputs import check_folder, refuse_inputs
-from ..volumes.stores import FORMAT
+from ..volumes.listing import CaseIds, Listing, Sources, find_predictions, is_collection
+from ..volumes.masks import RECORD_HEADING, MaskOutput, write_mask
+from ..volumes.read import open_store
+from ..volumes.stored import MAX_VOXELS
+from ..volumes.stores import MAX_CHUNKS, is_store
 from ..workers.pool import map_cases
+from ..workers.resources import workers_to_keep
 
-FORMATS = ("tif", "zarr")
-RECORD = "applied-strategy.yaml"
-
-_RECORD_HEADING = "# Written by `sheetlab apply`: what made the masks beside it.\n"
-_ZIP_COMMENT = f"sheetlab masks, format {FORMAT}".encode()
-_ONE_VOLUME = (".tif", ".tiff", ".zarr")
+_LARGE = 2**29  # voxels, about 812 cubed: 2 GB as float32, and several times that while a chain runs
 
 
 @dataclass(frozen=True)
@@ -57,7 +51,7 @@ def apply(
     out: PathLike,
     *,
     format: str | None = None,
-    cases: PathLike | Iterable[str] | None = None,
+    cases: CaseIds | None = None,
     encoding: str | None = None,
     block: int | None = None,
     region: str | Sequence[Any] | None = None,
@@ -65,118 +59,83 @@ def apply(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Applied:
-    """Write each case's mask: into a folder, into a `.zip` for Kaggle or, for one case, to a `.tif` or `.zarr`.
+    """Run a strategy or a plan on unlabelled cases, and write the masks: all of them, or none.
 
-    `strategy` is a name, a strategy or plan file, or what `load_strategy` gave. Nothing is written unless every case
-    succeeds, so a submission never lacks one.
-
-    One zarr volume goes block by block if it is too large for memory, or if `block` (a side), `level` (of a pyramid)
-    or `region` (`"Z0:Z1,Y0:Y1,X0:X1"`, three slices or three pairs) is given. The same call resumes it.
+    Parameters
+    ----------
+    predictions
+        A volume, a folder or zip of volumes, or several such sources.
+    strategy
+        A name, a strategy or plan file, or what `load_strategy` gave.
+    out
+        A folder, a `.zip` for Kaggle or, for one case, a `.tif` or `.zarr`.
+    format
+        `tif` or `zarr`, for a folder.
+    cases, encoding, workers, scheduler
+        As for `score_cases`.
+    block, region, level
+        A block's side; `"Z0:Z1,Y0:Y1,X0:X1"`, three slices or three pairs; and a pyramid's level. With any of them, or
+        if it is too large for memory, one zarr volume goes block by block. The same call resumes it.
     """
-    out = Path(out)
-    recipe = load_strategy(strategy)
-    cases = cases if cases is None or isinstance(cases, str | os.PathLike) else list(cases)  # it is read twice
-    scroll = stores_for_blocks(
-        predictions, cases, recipe, out, asked=any(x is not None for x in (block, region, level))
-    )
-    if not scroll:
-        found = find_cases(predictions, only=cases, encoding=encoding)
-        if isinstance(recipe, Strategy):
-            check_fusion(recipe.fusion, found.sources)
-    names = _file_names(out, [scroll[0]] if scroll else [case.id for case in found], format)
-    is_folder = out.suffix.lower() not in (".zip", *_ONE_VOLUME)
-    folder = out if is_folder else out.parent
-    record = out / RECORD if is_folder else out.with_name(f"{out.name}.{RECORD}")
-    text = _record_text(recipe)
-    if is_folder:
-        others = check_folder(out, set(names.values()), [predictions])
-        if _read_record(record) != text and (stale := [other for other in others if read_stamp(other.path)]):
-            raise InputError(
-                f"{out}: holds {stale[0].name} from an earlier run, which would be left among the new masks; "
-                "choose another output, or remove it"
-            )
-    else:
-        refuse_inputs(folder, [out.name], [predictions])
-        _refuse_foreign_file(out)
-    _refuse_foreign_record(record, text, strategy)
-
-    if scroll:
-        from ..scroll.apply import apply_in_blocks
-
-        assert isinstance(recipe, Strategy)
-        name, stores = scroll
-        with claim_file(
-            out, Kind("a mask", is_unrecorded=lambda path: path.suffix != ".unfinished"), beside=[record.name]
-        ) as claim:
-            claim.write_text(record.name, text)
+    recipe, listing = load_strategy(strategy), find_predictions(predictions, cases)
+    output = MaskOutput.of(Path(out), list(listing.cases), format)
+    if isinstance(recipe, Strategy):
+        check_fusion(recipe.fusion, listing.sources)
+    in_blocks = _goes_in_blocks(listing, recipe, output.path, asked=(block, region, level) != (None, None, None))
+    folders = [(path if is_collection(path) else path.parent).resolve() for path in listing.sources.values()]
+    record = RECORD_HEADING + recipe.to_yaml(output.record.parent)
+    origin = digest(record, repr([folders, encoding]))
+    with output.claim(predictions, origin) as claim:
+        claim.write_text(output.record.name, record)
+        if in_blocks:
             options: dict[str, Any] = {"block": block, "region": region, "level": level or 0, "encoding": encoding}
-            share = apply_in_blocks(stores, recipe, out, claim, workers=workers, scheduler=scheduler, **options)
-        uncovered = 0 if region else max(read_stamp(path).get(UNCOVERED, 0) for path in stores.values())
-        return Applied(out, record, {name: AppliedCase(recipe.name, share, uncovered)}, tuple(stores))
-
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        drafts = {name: Path(scratch, file).absolute() for name, file in names.items()}
-        results = map_cases(
-            partial(_apply_to_case, recipe),
-            {case.id: (case, drafts[case.id]) for case in found},
-            workers=workers,
-            scheduler=scheduler,
-            voxels=max(math.prod(case.shape) * len(case.sources) for case in found),
-            description="Applying",
-        )
-        # The record is written first and renamed last, so that a full disk stops this before anything is replaced.
-        with replacing(record) as draft:
-            draft.write_text(text, encoding="utf-8")
-            _publish(drafts, out, folder)
-    return Applied(out, record, results, found.sources)
+            results = _apply_in_blocks(recipe, listing, output, claim, workers=workers, scheduler=scheduler, **options)
+        else:
+            found = find_cases(listing, encoding=encoding)
+            tasks = {case.id: (case, claim.drafts / output.names[case.id]) for case in found}
+            run = partial(_apply_to_case, recipe)
+            results = map_cases(
+                run, tasks, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Applying"
+            )
+            output.publish(claim, origin)
+    return Applied(output.path, output.record, results, tuple(listing.sources))
 
 
-def _file_names(out: Path, ids: Sequence[str], format: str | None) -> dict[str, str]:
-    suffix = out.suffix.lower()
-    implied = {".zip": "tif", ".tif": "tif", ".tiff": "tif", ".zarr": "zarr"}.get(suffix)
-    format = known_name("format", format or implied or "tif", FORMATS)
-    if implied not in (None, format):
-        raise InputError(f"{out}: a {suffix} output cannot be in the format {format}; leave --format out")
-    if implied and suffix != ".zarr" and out.is_dir():
-        raise InputError(f"{out}: is a folder; choose another output")
-    if suffix not in _ONE_VOLUME:
-        return {name: f"{name}.{format}" for name in ids}
-    if len(ids) > 1:
-        raise InputError(
-            f"{out}: holds one volume, but there are {len(ids)} cases; give a folder and --format {format}"
-        )
-    return {ids[0]: out.name}
+def _goes_in_blocks(listing: Listing, recipe: Recipe, out: Path, *, asked: bool) -> bool:
+    """Where blocks are `asked` for or there is no other way, whatever stands in their way is an error."""
+    paths = [location.path for locations in listing.cases.values() for location in locations.values()]
+    needed, problem = asked, None
+    if len(listing.cases) > 1:
+        problem = f"takes one volume, but there are {len(listing.cases)} cases; give the path of one"
+    elif others := [path for path in paths if not is_store(path)]:
+        problem = f"reads only zarr; convert {others[0]} with `sheetlab ingest`"
+    else:
+        if out.suffix.lower() != ".zarr":
+            problem = f"writes one zarr volume; give an --out that ends in .zarr, not {out}"
+        elif not isinstance(recipe, Strategy):
+            problem = "runs one strategy, but a plan picks one for each whole cube; name the strategy to run"
+        if not asked:
+            arrays = [open_store(path).array for path in paths]
+            needed = any(array.size > MAX_VOXELS or array.nchunks > MAX_CHUNKS for array in arrays)
+            voxels = sum(math.prod(open_store(path).shape) for path in paths)
+            needed |= not problem and (voxels > _LARGE or not workers_to_keep(voxels))
+    if needed and problem:
+        why = "" if asked else "is too large for memory, and "
+        raise InputError(f"{next(iter(listing.sources.values()))}: {why}working block by block {problem}")
+    return needed
 
 
-def _record_text(recipe: Recipe) -> str:
-    with tempfile.TemporaryDirectory() as scratch:
-        recipe.save(Path(scratch, RECORD))
-        return _RECORD_HEADING + Path(scratch, RECORD).read_text(encoding="utf-8")
+def _apply_in_blocks(
+    recipe: Recipe, listing: Listing, output: MaskOutput, claim: Claim, **options: Any
+) -> dict[str, AppliedCase]:
+    from ..scroll.apply import apply_in_blocks
 
-
-def _read_record(record: Path) -> str:
-    return record.read_text(encoding="utf-8", errors="replace") if record.is_file() else ""
-
-
-def _refuse_foreign_record(record: Path, text: str, strategy: object) -> None:
-    if not record.exists() or _read_record(record) == text:
-        return
-    if isinstance(strategy, str | Path) and Path(strategy).resolve() == record.resolve():
-        raise InputError(f"{record}: this edited strategy would be overwritten; move it out of the way first")
-    if not _read_record(record).startswith(_RECORD_HEADING):
-        raise InputError(f"{record}: exists, and sheetlab did not write it; move it away, or choose another output")
-
-
-def _refuse_foreign_file(out: Path) -> None:
-    if out.suffix.lower() != ".zip":
-        refuse_foreign(out)
-    elif out.exists():
-        if zipfile.is_zipfile(out):
-            with zipfile.ZipFile(out) as archive:
-                if archive.comment == _ZIP_COMMENT:
-                    return
-        raise InputError(f"{out}: exists, and sheetlab did not write it; move it away, or choose another output")
+    assert isinstance(recipe, Strategy)
+    ((name, locations),) = listing.cases.items()
+    stores = {source: location.path for source, location in locations.items()}
+    share = apply_in_blocks(stores, recipe, output.path, claim, **options)
+    uncovered = 0 if options["region"] else max(read_stamp(path).get(UNCOVERED, 0) for path in stores.values())
+    return {name: AppliedCase(recipe.name, share, uncovered)}
 
 
 def _apply_to_case(recipe: Recipe, task: tuple[Case, Path]) -> AppliedCase:
@@ -187,17 +146,3 @@ def _apply_to_case(recipe: Recipe, task: tuple[Case, Path]) -> AppliedCase:
     del cache  # its volumes need not outlive the mask
     write_mask(path, mask.unpack(), chosen.to_data(), uncovered)
     return AppliedCase(chosen.name, mask.count() / mask.size, 0 if uncovered is None else int(uncovered.sum()))
-
-
-def _publish(drafts: Mapping[str, Path], out: Path, folder: Path) -> None:
-    if out.suffix.lower() == ".zip":
-        # Stored, not deflated: the TIFFs are compressed already.
-        with replacing(out) as path, zipfile.ZipFile(path, "w") as archive:
-            archive.comment = _ZIP_COMMENT
-            for draft in drafts.values():
-                archive.write(draft, draft.name)
-                draft.unlink()
-        return
-    for draft in drafts.values():
-        with replacing(folder / draft.name) as path:
-            draft.rename(path)

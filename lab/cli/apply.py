@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from .options import Cases, Encoding, Predictions, Scheduler, Workers
 from .output import note, say
 
 
 def apply(
+    context: Context,
     predictions: Predictions,
     strategy: Annotated[str, Option(metavar="S", help="A registered name, a strategy file or a plan.")],
     out: Annotated[Path, Option(metavar="PATH", help="A folder, submission.zip or, for one case, a .tif or .zarr.")],
@@ -31,19 +32,7 @@ def apply(
     """Run a strategy or a plan on unlabelled cases, and write the masks."""
     from ..api.apply import apply
 
-    result = apply(
-        predictions,
-        strategy,
-        out,
-        format=format,
-        cases=cases,
-        encoding=encoding,
-        block=block,
-        region=region,
-        level=level,
-        workers=workers,
-        scheduler=scheduler,
-    )
+    result = apply(**context.params)
     if len(result.sources) > 1:
         note(f"Sources: {', '.join(result.sources)}. A strategy without a fusion takes their mean.")
     for name, case in result.cases.items():

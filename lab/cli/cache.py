@@ -1,16 +1,15 @@
 """`sheetlab ingest` and `sheetlab predict`, which fill the cache."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from ..errors import InputError
-from .options import Cases, Encoding, Workers
+from .options import Cases, Encoding, Workers, numbers
 from .output import say
 
-Number = TypeVar("Number", int, float)
+if TYPE_CHECKING:
+    from ..api.cache import Cached
 
 Cache = Annotated[Path, Option(metavar="DIR", help="The cache to write <id>.zarr into.")]
 Activation = Annotated[str | None, Option(metavar="sigmoid|softmax", help="Turn logits into probabilities.")]
@@ -18,6 +17,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Redo every case, even on
 
 
 def ingest(
+    context: Context,
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Volumes, or folders or zips of volumes.")],
     out: Cache = Path("predictions-cache"),
     fuse: Annotated[
@@ -35,39 +35,14 @@ def ingest(
     workers: Workers = None,
 ) -> None:
     """Convert, fuse or stitch predictions into the zarr cache."""
-    from ..api.ingest import ingest
+    from ..api.cache import ingest
 
-    result = ingest(
-        sources,
-        out,
-        fuse=fuse,
-        weights=numbers("--weights", weights, float),
-        activation=activation,
-        stitch=stitch,
-        shape=numbers("--shape", shape, int),
-        encoding=encoding,
-        cases=cases,
-        overwrite=overwrite,
-        workers=workers,
-    )
-    say_cached(result.out, len(result.written), len(result.skipped))
-    for name, count in result.uncovered.items():
-        say(f"{name}: no patch covered {count:,} voxels; they count as ignore when scored.")
-
-
-def numbers(option: str, text: str | None, kind: Callable[[str], Number]) -> list[Number] | None:
-    try:
-        return None if text is None else [kind(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f"{option} takes numbers with commas between them, not {text!r}") from None
-
-
-def say_cached(out: Path, written: int, skipped: int) -> None:
-    kept = f" Kept {skipped} that had not changed; --overwrite redoes those too." if skipped else ""
-    say(f"Wrote {written} case{'' if written == 1 else 's'} to {out}.{kept}")
+    parsed: dict[str, Any] = {"weights": numbers("--weights", weights), "shape": numbers("--shape", shape)}
+    _say_cached(ingest(**context.params | parsed))
 
 
 def predict(
+    context: Context,
     model: Annotated[
         str, Argument(metavar="MODEL", help="FILE.py:FUNCTION, MODULE:FUNCTION, or an exported PyTorch program (.pt2).")
     ],
@@ -88,19 +63,15 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Fill the cache from your own model, in sliding windows."""
-    from ..api.predict import predict
+    from ..api.cache import predict
 
-    result = predict(
-        model,
-        volumes,
-        out,
-        window=numbers("--window", window, int),
-        overlap=overlap,
-        mirror=mirror,
-        normalize=normalize,
-        activation=activation,
-        devices=",".join(devices or ["cpu"]),
-        cases=cases,
-        overwrite=overwrite,
-    )
-    say_cached(result.out, len(result.written), len(result.skipped))
+    parsed: dict[str, Any] = {"window": numbers("--window", window), "devices": ",".join(devices or ["cpu"])}
+    _say_cached(predict(**context.params | parsed))
+
+
+def _say_cached(result: "Cached") -> None:
+    count = len(result.written)
+    kept = f" Kept {len(result.skipped)} that had not changed; --overwrite redoes those too." if result.skipped else ""
+    say(f"Wrote {count} case{'' if count == 1 else 's'} to {result.out}.{kept}")
+    for name, voxels in result.uncovered.items():
+        say(f"{name}: no patch covered {voxels:,} voxels; they count as ignore when scored.")

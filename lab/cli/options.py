@@ -1,7 +1,10 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share.
+
+An option has the name of its keyword in the Python call, so a command can pass on `context.params` whole.
+"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,6 +18,28 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this da
 Cases = Annotated[Path | None, Option(metavar="FILE", help="Use only the case ids that this file lists.")]
 Encoding = Annotated[str | None, Option(help="What a prediction's integers mean, where that is ambiguous.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+Weights = Annotated[
+    str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore. [official: 0.3,0.35,0.35]")
+]
+TopoWeights = Annotated[
+    str | None, Option(metavar="A,B,C", help="Of components, tunnels and cavities. [official: 0.34,0.33,0.33]")
+]
+VoiAlpha = Annotated[float | None, Option(help="The scale of the variation of information. [official: 0.3]")]
+VoiTransform = Annotated[str | None, Option(help="one_over_one_plus, which is official, or exp.")]
+
+_SETTING_OF_OPTION = {"weights": "combine_weights", "tolerance": "surface_tolerance"}
+_COUNT_OF_NUMBERS = {"weights": 3, "spacing": 3, "topo_weights": 3, "dims": None}
+
+
+def metric_settings(**given: Any) -> dict[str, Any]:
+    """The metric's options that were given, as the keywords that the Python calls take."""
+    settings = {}
+    for name, value in given.items():
+        if name in _COUNT_OF_NUMBERS:
+            value = numbers(f"--{name.replace('_', '-')}", value, _COUNT_OF_NUMBERS[name])
+        if value is not None:
+            settings[_SETTING_OF_OPTION.get(name, name)] = value
+    return settings
 
 
 def numbers(option: str, text: str | None, count: int | None = None) -> tuple[float, ...] | None:
@@ -25,7 +50,7 @@ def numbers(option: str, text: str | None, count: int | None = None) -> tuple[fl
         values = [float(part) for part in text.replace(",", " ").split()]
     except ValueError:
         values = []
-    if not values or len(values) != (count or len(values)):
+    if not values or count not in (None, len(values)):
         wanted = "a number" if count == 1 else f"{count or 'some'} numbers with commas between"
         raise InputError(f"{option} takes {wanted}, not {text!r}")
     return tuple(int(value) if value.is_integer() else value for value in values)

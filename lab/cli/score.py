@@ -1,21 +1,24 @@
 """`sheetlab score`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from . import options
 from .output import note, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from ..api.score import Comparison, StrategyScores
+    from ..analysis.comparison import Comparison, StrategyScores
     from ..metrics.composite import Score
 
 _TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
+_METRIC_OPTIONS = "weights tolerance spacing dims topo_weights voi_connectivity voi_transform voi_alpha"
+_PASSED_ON = ("steps", "verify", "csv", "cases", "encoding", "workers", "scheduler")
 
 
 def score(
+    context: Context,
     predictions: options.Predictions,
     labels: Annotated[Path, Argument(metavar="LABELS", help="A label volume, or a folder of them.")],
     strategy: Annotated[
@@ -34,18 +37,14 @@ def score(
     as_json: options.Json = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write each case in the official columns.")] = None,
     verify: Annotated[bool, Option("--verify", help="Also run the official package; fail on any difference.")] = False,
-    weights: Annotated[
-        str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore. [default: 0.3,0.35,0.35]")
-    ] = None,
-    tolerance: Annotated[float | None, Option(metavar="D", help="SurfaceDice's tolerance. [default: 2]")] = None,
-    spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="The voxel size. [default: 1,1,1]")] = None,
-    dims: Annotated[str | None, Option(metavar="K,...", help="TopoScore's dimensions. [default: 0,1,2]")] = None,
-    topo_weights: Annotated[
-        str | None, Option(metavar="A,B,C", help="Their weights. [default: 0.34,0.33,0.33]")
-    ] = None,
-    voi_connectivity: Annotated[int | None, Option(help="6, 18 or 26. [default: 26]")] = None,
-    voi_transform: Annotated[str | None, Option(help="one_over_one_plus or exp. [default: one_over_one_plus]")] = None,
-    voi_alpha: Annotated[float | None, Option(help="[default: 0.3, as on Kaggle]")] = None,
+    weights: options.Weights = None,
+    tolerance: Annotated[float | None, Option(metavar="D", help="SurfaceDice's tolerance. [official: 2]")] = None,
+    spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="The voxel size. [official: 1,1,1]")] = None,
+    dims: Annotated[str | None, Option(metavar="K,...", help="TopoScore's dimensions. [official: 0,1,2]")] = None,
+    topo_weights: options.TopoWeights = None,
+    voi_connectivity: Annotated[int | None, Option(help="6, 18 or 26. [official: 26]")] = None,
+    voi_transform: options.VoiTransform = None,
+    voi_alpha: options.VoiAlpha = None,
     ignore_label: Annotated[str, Option(metavar="N", help="The label's value to ignore, or 'none'.")] = "2",
     cases: options.Cases = None,
     encoding: options.Encoding = None,
@@ -57,39 +56,16 @@ def score(
     from ..strategy.chain import Step, Strategy
     from ..workers.pool import CasesFailed
 
-    given: dict[str, Any] = {
-        "combine_weights": options.numbers("--weights", weights, 3),
-        "surface_tolerance": tolerance,
-        "spacing": options.numbers("--spacing", spacing, 3),
-        "dims": options.numbers("--dims", dims),
-        "topo_weights": options.numbers("--topo-weights", topo_weights, 3),
-        "voi_connectivity": voi_connectivity,
-        "voi_transform": voi_transform,
-        "voi_alpha": voi_alpha,
-    }
-    settings = {name: value for name, value in given.items() if value is not None}
-    (settings["ignore_label"],) = (
-        (None,) if ignore_label.lower() == "none" else options.numbers("--ignore-label", ignore_label, 1) or ()
-    )
-    strategies: list[str | Strategy] = [*(strategy or [])]
+    settings = options.metric_settings(**{name: context.params[name] for name in _METRIC_OPTIONS.split()})
+    ignored = None if ignore_label.lower() == "none" else options.numbers("--ignore-label", ignore_label, 1)
+    settings["ignore_label"] = ignored[0] if ignored else None
+    strategies: list[str | Strategy] = list(strategy or [])
     if threshold is not None:
-        strategies.append(
-            Strategy(f"p>{threshold:g}" if strategies else "raw", (Step.of("threshold", level=threshold),))
-        )
+        name = f"p>{threshold:g}" if strategies else "raw"
+        strategies.append(Strategy(name, (Step.of("threshold", level=threshold),)))
+    passed_on = {name: context.params[name] for name in _PASSED_ON}
     try:
-        comparison = score_cases(
-            predictions,
-            labels,
-            strategies or "raw",
-            steps=steps,
-            verify=verify,
-            csv=csv,
-            cases=cases,
-            encoding=encoding,
-            workers=workers,
-            scheduler=scheduler,
-            **settings,
-        )
+        comparison = score_cases(predictions, labels, strategies or "raw", **passed_on, **settings)
     except CasesFailed as failure:
         if failure.results and not as_json:
             rows = [[case, name, *_terms(s)] for case, scores in failure.results.items() for name, s in scores.items()]
@@ -110,15 +86,15 @@ def _terms(score: "Score") -> list[float]:
 def _print_comparison(comparison: "Comparison") -> None:
     results = comparison.strategies
     several = len(results) > 1
-    rows = [
-        [case, *[name] * several, *_terms(results[name].cases[case])]
-        for case in results[comparison.best].cases
-        for name in results
-    ]
-    print_table(["case", *["strategy"] * several, *_TERMS], rows)
+    cases = results[comparison.best].cases
+    if several:
+        rows = [[case, name, *_terms(results[name].cases[case])] for case in cases for name in results]
+        print_table(["case", "strategy", *_TERMS], rows)
+    else:
+        print_table(["case", *_TERMS], [[case, *_terms(score)] for case, score in cases.items()])
     say()
     means = [[name, *_terms(result.mean), f"{result.seconds:.2f}"] for name, result in results.items()]
-    print_table([f"mean of {len(results[comparison.best].cases)}", *_TERMS, "s/case"], means)
+    print_table([f"mean of {len(cases)}", *_TERMS, "s/case"], means)
     for name, result in results.items():
         if result.steps:
             say()

@@ -1,6 +1,5 @@
 """A user's model: a Python callable, `FILE.py:NAME`, `MODULE:NAME`, or an exported PyTorch program."""
 
-import hashlib
 import inspect
 import io
 import json
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError, unknown_name
 from ..io.files import PathLike
+from ..io.identity import content_digest, digest
 from ..registry.modules import import_user_module
 from ..volumes.read import reading
 from ..volumes.stored import Shape
@@ -61,12 +61,12 @@ def find_model(model: PathLike | Callable[..., Any]) -> Model:
         _function(module, name)
         file = Path(str(imported.__file__))
         place = module if imported.__name__ == module else str(file)
-        return Model(f"{place}:{name}", _digest_of_file(file), partial(_load_function, place, name))
+        return Model(f"{place}:{name}", content_digest([file]), partial(_load_function, place, name))
     path = Path(model)
     if path.suffix.lower() == ".py":
         raise InputError(f"{path}: name the function too, as in {path}:predict")
     window = fixed_window(path)
-    return Model(str(path.resolve()), _digest_of_file(path), partial(ExportedNetwork, path.resolve()), window)
+    return Model(str(path.resolve()), content_digest([path]), partial(ExportedNetwork, path.resolve()), window)
 
 
 def _function(module: str, name: str) -> Callable[..., Any]:
@@ -100,11 +100,6 @@ def _guarded(name: str, network: Network, window: NDArray[np.float32]) -> Any:
         ) from error
 
 
-def _digest_of_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
 def _digest_of_callable(function: Callable[..., Any]) -> str:
     """An importable function pickles as its name alone, so its source counts too."""
     try:
@@ -115,7 +110,7 @@ def _digest_of_callable(function: Callable[..., Any]) -> str:
         state = cloudpickle.dumps(function)
     except Exception:  # with no way to tell whether it changed, it never counts as the same
         state = np.random.default_rng().bytes(16)
-    return hashlib.sha256(source.encode() + state).hexdigest()[:16]
+    return digest(source, state)
 
 
 def fixed_window(path: Path) -> Shape | None:

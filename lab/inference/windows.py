@@ -1,15 +1,19 @@
-"""Running a model over a volume in sliding windows."""
+"""Running a model over scans in sliding windows."""
 
 import itertools
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, SheetlabError
+from ..io.claim import Claim
+from ..volumes.cache import Origin, add_to_cache
+from ..volumes.cases import Case
 from ..volumes.encoding import activate, as_probabilities
 from ..volumes.stored import Axes, Shape, naming, shape_text
 from .stitching import Stitcher
@@ -80,3 +84,51 @@ def _normalization(volume: NDArray[Any], how: str) -> tuple[np.float32, np.float
         return np.float32(mean), np.float32(math.sqrt(variance) or 1)
     whole_numbers = how == "unit" and volume.dtype.kind in "iu"
     return np.float32(0), np.float32(np.iinfo(volume.dtype).max if whole_numbers else 1)
+
+
+def partition(cases: Sequence[Case], count: int) -> list[list[Case]]:
+    """Shares of about equal work: each case, the largest first, joins the share with the fewest voxels."""
+    shares: list[list[Case]] = [[] for _ in range(count)]
+    voxels = [0] * count
+    for case in sorted(cases, key=lambda case: -math.prod(case.shape)):
+        lightest = voxels.index(min(voxels))
+        shares[lightest].append(case)
+        voxels[lightest] += math.prod(case.shape)
+    return shares
+
+
+def predict_share(
+    load: Callable[[str], Network],
+    sliding: Sliding,
+    claim: Claim,
+    origins: Mapping[str, Origin],
+    task: tuple[str, list[Case]],
+) -> list[str]:
+    """Predict one device's cases, and list the scans that could not be read. A failing model stops it at once."""
+    device, cases = task
+    network = load(device)
+    problems = []
+    for number, case in enumerate(cases, start=1):
+        origin = origins[case.id].to_data()
+        try:
+            volume = _load_scan(case)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        try:
+            probabilities = sliding.predict(network, volume)
+        except SheetlabError as error:
+            raise type(error)(f"{case.sources[0][1]}: {error}") from error.__cause__
+        add_to_cache(claim, case.id, origin, (probabilities, "probability", None))
+        print(f"{device}: predicted {case.id!r} ({number} of {len(cases)})", file=sys.stderr)
+    return problems
+
+
+def _load_scan(case: Case) -> Any:
+    with case.sources[0][1].open() as stored:
+        if Axes.of(stored.shape).classes is not None:
+            raise InputError(f"has shape {stored.shape}; save the scan as (z, y, x), with one channel")
+        volume = stored.read_surface()
+        if volume.dtype.kind not in "biuf" or (volume.dtype.kind == "f" and not np.isfinite(volume).all()):
+            raise InputError("holds NaN, infinite or non-numeric values; replace them")
+        return volume

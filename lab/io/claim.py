@@ -38,10 +38,16 @@ class Kind:
     is_unrecorded
         Whether a path that has no record is such an output all the same: one from before there were records, known by
         a mark inside it.
+    record_inside
+        The outputs are folders that keep their records inside, so that they can be moved one by one.
     """
 
     name: str
     is_unrecorded: Callable[[Path], bool] | None = None
+    record_inside: bool = False
+
+    def record_of(self, name: str) -> str:
+        return f"{name}/{BOOKS}" if self.record_inside else f"{BOOKS}/{name}.json"
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,9 @@ class Claim:
 
     def owned(self) -> list[str]:
         """The names in the folder that are recorded as of this kind, edited or not."""
-        names = sorted(path.name for path in self.folder.iterdir() if (self.folder / _record_name(path.name)).exists())
-        return [name for name in names if self._record(name)["kind"] == self.kind.name]
+        return sorted(
+            path.name for path in self.folder.iterdir() if self._record(path.name).get("kind") == self.kind.name
+        )
 
     def origin(self, name: str) -> Any:
         """What `name` was published or reserved with, or None."""
@@ -87,13 +94,13 @@ class Claim:
     def reserve(self, name: str, origin: Any = None) -> Path:
         """Own a file or folder that is changed in place and outlives a failure, such as a job's finished blocks."""
         self.check([name])
-        write_text(self.folder / _record_name(name), self._record_text(origin, None))
+        write_text(self.folder / self.kind.record_of(name), self._record_text(origin, None))
         return self.folder / name
 
     def release(self, name: str) -> None:
         """Delete a reserved folder and its record."""
         shutil.rmtree(self.folder / name, ignore_errors=True)
-        (self.folder / _record_name(name)).unlink(missing_ok=True)
+        (self.folder / self.kind.record_of(name)).unlink(missing_ok=True)
 
     def write_text(self, name: str, text: str) -> None:
         """Draft a UTF-8 text file."""
@@ -123,10 +130,12 @@ class Claim:
         stage.mkdir()
         arrivals: dict[str, Path] = {}
         for number, (name, draft) in enumerate(drafts.items()):
-            record = stage / f"record{number}"
+            arrivals[name] = draft
+            record = draft / BOOKS
+            if not self.kind.record_inside:
+                record = arrivals[self.kind.record_of(name)] = stage / f"record{number}"
             record.write_text(self._record_text(origin, fingerprint([draft])), encoding="utf-8")
-            arrivals |= {name: draft, _record_name(name): record}
-        replaced = dict.fromkeys([*arrivals, *remove, *map(_record_name, remove)])
+        replaced = dict.fromkeys([*arrivals, *map(self.kind.record_of, remove), *remove])
         leaving = [self.folder / name for name in replaced if (self.folder / name).exists()]
         departures = [(path, stage / f"old{number}") for number, path in enumerate(leaving)]
         holders = {parent for path in (made_at or {}).values() for parent in path.absolute().parents}
@@ -138,10 +147,10 @@ class Claim:
         shutil.rmtree(stage, ignore_errors=True)
 
     def _record(self, name: str) -> dict[str, Any]:
-        path = self.folder / _record_name(name)
+        path = self.folder / self.kind.record_of(name)
         try:
             record: dict[str, Any] = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):  # without a record, a file is kept as somebody else's
+        except (OSError, ValueError):  # without a record, a file is kept as somebody else's
             return {}
         if record["format"] > FORMAT:
             raise InputError(f"{path}: its format, {record['format']}, is from a later sheetlab; upgrade it")
@@ -196,7 +205,7 @@ def is_half_published(folder: Path) -> bool:
 @contextmanager
 def _claim(folder: Path, key: str, kind: Kind, names: Collection[str], inputs: Iterable[Path]) -> Iterator[Claim]:
     output, books = folder / key, folder.absolute() / BOOKS
-    _refuse_inputs(output, [folder / name for name in [*names, BOOKS]], inputs)
+    refuse_inputs(output, [folder / name for name in [*names, BOOKS]], inputs)
     partial = books / f"{key}.partial"
     with ExitStack() as stack:
         stack.enter_context(exiting_on_sigterm())
@@ -215,7 +224,7 @@ def _claim(folder: Path, key: str, kind: Kind, names: Collection[str], inputs: I
             yield Claim(folder.absolute(), kind, drafts)
 
 
-def _refuse_inputs(output: Path, targets: Iterable[Path], inputs: Iterable[Path]) -> None:
+def refuse_inputs(output: Path, targets: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Refuse a target that is one of the inputs, holds one, or lies inside one."""
     written = {target.resolve() for target in targets}
     holding = {parent for target in written for parent in target.parents}
@@ -266,10 +275,6 @@ def _remove_if_empty(folders: Iterable[Path]) -> None:
     with suppress(OSError):
         for folder in folders:
             folder.rmdir()
-
-
-def _record_name(name: str) -> str:
-    return f"{BOOKS}/{name}.json"
 
 
 def _is_placeholder(path: Path) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-_LITTER = (".DS_Store", "._", "Thumbs.db")
+_LITTER = (".DS_Store", "._", "Thumbs.db", ".sheetlab")  # the last is a store's record of its own fingerprint
 _CLOCK_TICK_NS = 2 * 10**9  # the coarsest of any file system
 _RECENT = "0" * 16
 

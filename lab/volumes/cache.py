@@ -1,8 +1,9 @@
 """The zarr cache: one stamped array for each case, written whole or not at all."""
 
 import itertools
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError
+from ..io.claim import Claim, Kind, claim_folder, refuse_inputs
 from ..io.files import PathLike, replacing
+from ..io.identity import fingerprint, is_unchanged
+from .listing import Sources, input_paths, other_volumes
 from .read import Location, open_store, read_array
 from .stores import FORMAT, STAMP, is_store
 
@@ -18,7 +22,66 @@ DEFAULT_CACHE = Path("predictions-cache")
 UNCOVERED = "uncovered"
 """The name of a stitched volume's count of voxels that no patch covered, and of their mask inside its folder."""
 
+Encoded = tuple[NDArray[Any], str, NDArray[np.bool_] | None]
+"""A volume's values, their encoding, and its uncovered voxels if it has any."""
+
 _CHUNK = 160
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a cached volume is made from."""
+
+    inputs: list[str]
+    """Their names, for people to read."""
+    paths: list[Path]
+    """The files whose content decides whether it is up to date."""
+    options: dict[str, Any]
+    """Whatever else decides its values."""
+
+    def to_data(self) -> dict[str, Any]:
+        """Take it before reading the inputs, so that a change meanwhile makes the volume stale."""
+        return {"inputs": self.inputs, "fingerprint": fingerprint(self.paths), **self.options}
+
+    def matches(self, data: Mapping[str, Any]) -> bool:
+        same_options = all(data.get(key) == value for key, value in self.options.items())
+        return same_options and is_unchanged(self.paths, data["fingerprint"])
+
+
+@contextmanager
+def claim_cache(
+    folder: Path, origins: Mapping[str, Origin], inputs: Iterable[Sources], *, overwrite: bool
+) -> Iterator[tuple[Claim, list[str]]]:
+    """Claim a cache, and list the ids that are missing or stale. A case from other inputs is never lost unasked."""
+    paths = {name: folder / f"{name}.zarr" for name in origins}
+    protected = input_paths(inputs, adding_to=folder)
+    refuse_inputs(folder, paths.values(), protected)
+    with claim_folder(folder, Kind("a cached prediction", _is_format_1, record_inside=True), inputs=protected) as claim:
+        other_volumes(folder, {path.name for path in paths.values()})
+        pending = []
+        for name, path in paths.items():
+            before = None if overwrite else read_stamp(path).get("origin")
+            if before and origins[name].matches(before):
+                continue
+            claim.check([path.name])
+            if before and before["inputs"] != origins[name].inputs:
+                raise InputError(
+                    f"{path}: holds a prediction from other inputs ({before['inputs']}); "
+                    "choose another --out, or replace it with --overwrite"
+                )
+            pending.append(name)
+        yield claim, pending
+
+
+def add_to_cache(claim: Claim, name: str, origin: Mapping[str, Any], volume: Encoded) -> None:
+    """Publish one case as soon as it is finished, so that a later failure does not cost it."""
+    values, encoding, uncovered = volume
+    write_volume(claim.drafts / f"{name}.zarr", values, {"encoding": encoding, "origin": origin}, uncovered=uncovered)
+    claim.publish(f"{name}.zarr")
+
+
+def _is_format_1(path: Path) -> bool:
+    return "origin" in read_stamp(path)
 
 
 def write_volume(
@@ -28,9 +91,8 @@ def write_volume(
     *,
     uncovered: NDArray[Any] | None = None,
 ) -> None:
-    """Write a zarr array with `attributes` in its stamp. It replaces only a volume that sheetlab wrote."""
+    """Write a zarr array with `attributes` in its stamp."""
     path = Path(path)
-    refuse_foreign(path)
     stamp = {"format": FORMAT, **(attributes or {})}
     if uncovered is not None and uncovered.any():
         stamp[UNCOVERED] = int(uncovered.sum())
@@ -58,13 +120,6 @@ def read_uncovered(locations: Iterable[Location]) -> NDArray[np.bool_] | None:
         if location.path.is_dir() and UNCOVERED in open_store(location.path).stamp
     ]
     return np.logical_or.reduce([read_array(path / UNCOVERED) for path in stitched]) if stitched else None
-
-
-def refuse_foreign(path: Path) -> None:
-    if path.exists() and not read_stamp(path) and not (path.is_dir() and not any(path.iterdir())):
-        raise InputError(
-            f"{path}: exists, and is not a volume that this sheetlab wrote; move it away, or choose another output"
-        )
 
 
 def _write(path: Path, array: NDArray[Any], attributes: dict[str, Any]) -> None:

@@ -1,23 +1,23 @@
 """Cases: predictions and labels paired by id."""
 
-import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, some
 from ..io.files import PathLike
-from ..io.tables import read_ids
+from ..io.identity import content_digest, signature
 from .cache import read_uncovered
 from .encoding import decide_encoding, decode, known_encoding
 from .fusion import Fusion
-from .listing import Sources, case_id, find_sources, is_collection, list_volumes
-from .read import Location, fingerprint
+from .listing import CaseIds, Listing, Sources, find_predictions, is_collection, list_volumes
+from .read import Location
 from .stored import Axes, Shape, naming, shape_text
 
 if TYPE_CHECKING:
@@ -37,15 +37,9 @@ class Case:
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        return tuple(location.path for location in self._locations)
-
-    @property
-    def _locations(self) -> list[Location]:
-        return [*(location for _, location in self.sources), *([self.label] if self.label else [])]
-
-    def fingerprint(self) -> str:
-        """A short text that changes when the case's data does."""
-        return fingerprint(self._locations) + (f"-{self.encoding}" if self.encoding else "")
+        """The files and stores that hold its data."""
+        locations = [*dict(self.sources).values(), self.label]
+        return tuple(location.path for location in locations if location)
 
     def load_probabilities(self, fusion: Fusion | None = None) -> "Probabilities":
         """The prediction. Several sources are fused as `fusion` says, or else averaged with equal weights."""
@@ -54,7 +48,7 @@ class Case:
             return load_prediction(self.sources[0][1], self.encoding)
         fusion = fusion or Fusion.of("mean", dict.fromkeys(locations, 1))
         check_fusion(fusion, locations)
-        loaded = _loaded_sources(self, self.fingerprint())
+        loaded = _loaded_sources(self, signature(self.paths) or content_digest(self.paths))
         for name in fusion.sources:
             if name not in loaded:
                 loaded[name] = load_prediction(locations[name], self.encoding)
@@ -72,87 +66,64 @@ class Case:
         return read_uncovered(location for _, location in self.sources)
 
 
-@dataclass(frozen=True)
-class Cases(Sequence[Case]):
+class Cases(list[Case]):
     """Cases sorted by id."""
 
-    cases: tuple[Case, ...]
-    unused_labels: int = 0
+    unused_labels = 0
     """How many labels have no prediction."""
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.cases[0].sources)
+        return tuple(name for name, _ in self[0].sources)
 
-    @overload
-    def __getitem__(self, index: int) -> Case: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Case]: ...
-    def __getitem__(self, index: int | slice) -> Case | Sequence[Case]:
-        return self.cases[index]
+    @property
+    def by_id(self) -> dict[str, Case]:
+        return {case.id: case for case in self}
 
-    def __iter__(self) -> Iterator[Case]:
-        return iter(self.cases)
-
-    def __len__(self) -> int:
-        return len(self.cases)
+    @property
+    def voxels(self) -> int:
+        """Of the largest case, with all its sources. It sizes a pool of workers."""
+        return max(math.prod(case.shape) * len(case.sources) for case in self)
 
 
 def find_cases(
-    predictions: Sources,
+    predictions: Sources | Listing,
     labels: PathLike | None = None,
     *,
-    only: PathLike | Iterable[str] | None = None,
+    only: CaseIds | None = None,
     encoding: str | None = None,
 ) -> Cases:
     """Pair files by id, and check from their headers that each case's shapes agree.
 
-    One prediction file and one label file are a pair whatever their names. `only` is a file of ids, or ids.
+    One prediction file and one label file are a pair whatever their names.
     """
     encoding = known_encoding(encoding)
-    paths = find_sources(predictions)
-    found = {name: list_volumes(path) for name, path in paths.items()}
-    if not any(map(is_collection, paths.values())):
-        (first_id,) = next(iter(found.values()))
-        found = {name: {first_id: _sole(volumes)} for name, volumes in found.items()}
-    every_id = sorted({name for volumes in found.values() for name in volumes})
-    ids = every_id if only is None else choose_ids(every_id, only)
-    for name, volumes in found.items():
-        _require(ids, volumes, f"{paths[name]}: no prediction", "every source needs every case")
-
-    label_files: dict[str, Location] = {}
-    if labels is not None:
-        labels = Path(labels)
-        if len(paths) > 1 and labels.resolve() in [path.resolve() for path in paths.values()]:
-            raise InputError(
-                f"{labels}: the labels would count as a source of predictions; name the predictions' folder"
-            )
-        label_files = list_volumes(labels)
-        if not any(map(is_collection, [labels, *paths.values()])):
-            label_files = {ids[0]: _sole(label_files)}
-        first = next(iter(found.values()))
-        if missing := [name for name in ids if name not in label_files]:
-            _require(ids, label_files, f"{first[missing[0]]}: no label in {labels}", "add the labels")
-
-    cases = []
-    for name in ids:
-        sources = tuple((source, volumes[name].absolute()) for source, volumes in found.items())
-        shape = _common_shape([volumes[name] for volumes in found.values()], label_files.get(name))
-        cases.append(Case(name, shape, sources, label_files[name].absolute() if label_files else None, encoding))
-    return Cases(tuple(cases), len(label_files.keys() - set(every_id)))
+    listing = predictions if isinstance(predictions, Listing) else find_predictions(predictions, only)
+    label_files = {} if labels is None else _find_labels(Path(labels), listing)
+    cases = Cases()
+    for name, locations in listing.cases.items():
+        label = label_files.get(name)
+        shape = common_shape(list(locations.values()), label)
+        sources = tuple((source, location.absolute()) for source, location in locations.items())
+        cases.append(Case(name, shape, sources, label and label.absolute(), encoding))
+    cases.unused_labels = len(set(label_files).difference(*listing.volumes.values()))
+    return cases
 
 
-def choose_ids(known: Collection[str], only: PathLike | Iterable[str]) -> list[str]:
-    """The ids that `only` lists, sorted. Each must be known."""
-    ids = sorted(set(map(case_id, read_ids(only)) if isinstance(only, str | os.PathLike) else map(str, only)))
-    where = f"{only}: " if isinstance(only, str | Path) else ""
-    if not ids:
-        raise InputError(f"{where}no case id is listed")
-    if unknown := sorted(set(ids) - set(known)):
-        padded = [name for name in known if name.lstrip("0") == unknown[0]]
-        hint = f"did {padded[0]!r} lose its leading zeros?" if padded else f"the ids are {some(sorted(known))}"
-        raise InputError(f"{where}no volume has the case id {some(unknown)}; {hint}")
-    return ids
+def _find_labels(labels: Path, listing: Listing) -> dict[str, Location]:
+    sources = list(listing.sources.values())
+    if len(sources) > 1 and labels.resolve() in [path.resolve() for path in sources]:
+        raise InputError(f"{labels}: the labels would count as a source of predictions; name the predictions' folder")
+    found = list_volumes(labels)
+    if not any(map(is_collection, [labels, *sources])):
+        return dict(zip(listing.cases, found.values(), strict=True))
+    if missing := [name for name in listing.cases if name not in found]:
+        prediction = next(iter(listing.cases[missing[0]].values()))
+        raise InputError(
+            f"{prediction}: no label in {labels} for case {some(missing)}; "
+            "add the labels, or pick the other cases with --cases"
+        )
+    return found
 
 
 def check_fusion(fusion: Fusion | None, sources: Collection[str]) -> None:
@@ -178,21 +149,13 @@ def load_encoded(location: Location, encoding: str | None = None) -> tuple[NDArr
 
 
 @lru_cache(maxsize=1)
-def _loaded_sources(case: Case, fingerprint: str) -> dict[str, "Probabilities"]:
+def _loaded_sources(case: Case, content: str) -> dict[str, "Probabilities"]:
     """The latest case's sources, kept because a sweep fuses them anew for every trial."""
     return {}
 
 
-def _sole(volumes: Mapping[str, Location]) -> Location:
-    return next(iter(volumes.values()))
-
-
-def _require(ids: Sequence[str], present: Collection[str], problem: str, remedy: str) -> None:
-    if missing := [name for name in ids if name not in present]:
-        raise InputError(f"{problem} for case {some(missing)}; {remedy}, or pick the other cases with --cases")
-
-
-def _common_shape(predictions: Sequence[Location], label: Location | None) -> Shape:
+def common_shape(predictions: Sequence[Location], label: Location | None = None) -> Shape:
+    """The shape of a case's volumes, from their headers."""
     shapes = {}
     for location in [*predictions, *([label] if label else [])]:
         with location.open() as stored:

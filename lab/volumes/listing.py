@@ -1,20 +1,119 @@
-"""Finding the volumes in a folder or a zip, by case id."""
+"""Which cases are there? Every command finds its volumes here, by their names alone."""
 
+import os
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import TypeVar
 
-from ..errors import InputError
+from ..errors import InputError, some
 from ..io.files import PathLike
+from ..io.tables import read_ids
 from .formats import NNUNET_KEYS
 from .read import SUFFIXES, Location, reading, suffix_of
 from .stores import is_store
 
 Sources = PathLike | Mapping[str, PathLike]
 """A volume, a folder or zip of volumes, a folder with one such folder for each source, or `{source name: path}`."""
+CaseIds = PathLike | Iterable[str]
+"""Case ids, or a file that lists them."""
+
+T = TypeVar("T")
 
 _NNUNET_MASKS = (".tif", ".tiff", ".nii", ".nii.gz", ".nrrd", ".mha")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Where the predictions are. No volume has been opened."""
+
+    sources: dict[str, Path]
+    """The path of each source, which is usually one model."""
+    volumes: dict[str, dict[str, Location]]
+    """Each source's volumes by id, chosen or not."""
+    cases: dict[str, dict[str, Location]]
+    """Each chosen case's volumes by source, sorted by id."""
+
+
+def find_predictions(predictions: Sources, only: CaseIds | None = None) -> Listing:
+    """Group the volumes by case. Single volumes are one case, whatever their names."""
+    sources = find_sources(predictions)
+    volumes = {name: list_volumes(path) for name, path in sources.items()}
+    if not any(map(is_collection, sources.values())):
+        (first_id,) = next(iter(volumes.values()))
+        volumes = {name: {first_id: location} for name, found in volumes.items() for location in found.values()}
+    return Listing(sources, volumes, by_case(volumes, only, sources))
+
+
+def by_case(
+    found: Mapping[str, Mapping[str, T]], only: CaseIds | None, sources: Mapping[str, Path], *, pooled: bool = False
+) -> dict[str, dict[str, T]]:
+    """Turn each source's items by id into each chosen case's by source.
+
+    Every source must hold every case or, if the sources are `pooled`, just one of them must.
+    """
+    known = sorted({name for items in found.values() for name in items})
+    ids = known if only is None else _choose_ids(known, only)
+    cases = {name: {source: items[name] for source, items in found.items() if name in items} for name in ids}
+    if pooled:
+        for name, holders in cases.items():
+            if len(holders) > 1:
+                raise InputError(
+                    f"{' and '.join(list(holders)[:2])} both claim the case id {name!r}; "
+                    "fuse them with --fuse, or ingest each into its own --out"
+                )
+        return cases
+    for source, items in found.items():
+        if missing := [name for name in ids if name not in items]:
+            raise InputError(
+                f"{sources[source]}: no prediction for case {some(missing)}; "
+                "every source needs every case, or pick the other cases with --cases"
+            )
+    return cases
+
+
+def input_paths(inputs: Iterable[Sources], *, adding_to: Path | None = None) -> list[Path]:
+    """Every volume of `inputs`, chosen or not, for a claim to protect.
+
+    `adding_to` is a folder that volumes will be written to. It is refused if they would count among the inputs' cases.
+    """
+    paths: list[Path] = []
+    for given in inputs:
+        for path in find_sources(given).values():
+            paths += [location.path for location in list_locations(path)]
+            if adding_to is None:
+                continue
+            folder = adding_to.resolve()
+            # Where the sources are subfolders, a new subfolder would count as one more.
+            root = None if isinstance(given, Mapping) or path == Path(given) else Path(given).resolve()
+            if folder == path.resolve() or root in (folder, folder.parent):
+                raise InputError(f"{adding_to}: writing here would change the input {path}; choose another output")
+    return paths
+
+
+def other_volumes(folder: Path, names: Collection[str]) -> list[Path]:
+    """The volumes that stay in an output folder when `names` are written to it. None may have one of their ids."""
+    ids = set(map(case_id, names))
+    others = [location.path for location in volumes_in(folder) if location.name not in names]
+    for path in others:
+        if case_id(path.name) in ids:
+            raise InputError(f"{path}: already claims the id of a case to be written; choose another output")
+    return others
+
+
+def _choose_ids(known: Collection[str], only: CaseIds) -> list[str]:
+    """The ids that `only` lists, sorted. Each must be known."""
+    ids = sorted(set(map(case_id, read_ids(only)) if isinstance(only, str | os.PathLike) else map(str, only)))
+    where = f"{only}: " if isinstance(only, str | Path) else ""
+    if not ids:
+        raise InputError(f"{where}no case id is listed")
+    if unknown := sorted(set(ids) - set(known)):
+        padded = [name for name in known if name.lstrip("0") == unknown[0]]
+        hint = f"did {padded[0]!r} lose its leading zeros?" if padded else f"the ids are {some(sorted(known))}"
+        raise InputError(f"{where}no volume has the case id {some(unknown)}; {hint}")
+    return ids
 
 
 def case_id(name: str) -> str:

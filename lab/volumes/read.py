@@ -1,10 +1,9 @@
 """The one reader: any supported file in, an array in (z, y, x) order out, and errors that name the file."""
 
-import hashlib
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,19 +83,6 @@ def read_array(path: PathLike) -> NDArray[Any]:
     """Any supported file's array, with its type, values and extra axes as they are stored."""
     with Location(Path(path)).open() as stored:
         return stored.read()
-
-
-def fingerprint(locations: Iterable[Location]) -> str:
-    """A digest of the sizes and modification times of the volumes' files. It stays the same when they are moved."""
-    digest = hashlib.sha256()
-    for location in locations:
-        with reading(location):
-            for file in sorted(location.path.rglob("*")) if location.path.is_dir() else [location.path]:
-                name = file.relative_to(location.path.parent)
-                if not file.is_dir() and not file.name.startswith((".DS_Store", "._")):
-                    status = file.stat()
-                    digest.update(repr((name.as_posix(), status.st_size, status.st_mtime_ns)).encode())
-    return digest.hexdigest()[:16]
 
 
 def open_store(path: PathLike, level: int = 0) -> Store:

@@ -34,8 +34,8 @@ class Stored:
 
 def as_shape(name: str, lengths: Sequence[int]) -> Shape:
     """A size that a user gave as one length or as three."""
-    if len(lengths) not in (1, 3) or min(lengths) < 1:
-        raise InputError(f"{name} must be one positive length, or three as Z,Y,X, not {list(lengths)}")
+    if len(lengths) not in (1, 3) or not all(length >= 1 and length % 1 == 0 for length in lengths):
+        raise InputError(f"{name} must be one whole, positive length, or three as Z,Y,X, not {list(lengths)}")
     z, y, x = map(int, [*lengths] * (3 // len(lengths)))
     if z * y * x > MAX_VOXELS:
         raise InputError(f"{name} of {shape_text((z, y, x))} is past the limit of {MAX_VOXELS:,} voxels")

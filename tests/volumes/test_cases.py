@@ -7,6 +7,7 @@ import pytest
 import tifffile
 
 from sheetlab.errors import InputError
+from sheetlab.io.identity import fingerprint, is_unchanged
 from sheetlab.volumes.cases import find_cases
 from sheetlab.volumes.fusion import Fusion
 
@@ -134,8 +135,8 @@ def test_subfolders_are_sources(tmp_path):
 
 
 def test_the_fingerprint_follows_the_data_not_the_folder(tmp_path):
-    before = find_cases(folder(tmp_path / "a"))[0].fingerprint()
+    before = fingerprint(find_cases(folder(tmp_path / "a"))[0].paths)
     moved = (tmp_path / "a").rename(tmp_path / "b")
-    assert find_cases(moved)[0].fingerprint() == before
+    assert is_unchanged(find_cases(moved)[0].paths, before)
     os.utime(folder(moved, 0.5) / "007.npy", (1, 1))
-    assert find_cases(moved)[0].fingerprint() != before
+    assert not is_unchanged(find_cases(moved)[0].paths, before)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from numbers import Real
 from os import PathLike as AnyPath
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import InputError, SheetlabError, some
-from ...io.files import PathLike, refuse_overwriting, replacing
+from ...io.claim import BOOKS, Kind, claim_folder
+from ...io.files import PathLike
 from ...io.tables import ID_HEADERS, read_ids, read_text, rows_by_id
-from ...volumes.listing import is_collection, list_locations
+from ...volumes.listing import CaseIds, is_collection, list_locations
 from ...volumes.read import Location, reading, suffix_of
 from ...volumes.stored import Axes, naming, shape_text
 from ..common import in_threads
@@ -32,7 +33,6 @@ _PREFERRED = {MAP: (".npz", ".npy", *_SCANS), LABEL: (*_SCANS, ".npz", ".npy"), 
 Source: TypeAlias = Location | ArrayLike
 Sources: TypeAlias = PathLike | Mapping[str, PathLike | ArrayLike]
 """A volume, a folder or zip of volumes, or paths or arrays by case id."""
-CaseList: TypeAlias = PathLike | Iterable[str]
 CaseNumbers: TypeAlias = PathLike | Mapping[str, float]
 
 
@@ -83,7 +83,7 @@ def _files_by_case(path: Path, role: str, bare: bool) -> dict[str, list[Location
     return {case: [claim[-1] for claim in sorted(files, key=lambda claim: claim[:3])] for case, files in claims.items()}
 
 
-def pair(predictions: Sources, truth: Sources, cases: CaseList | None) -> dict[str, tuple[Source, Source]]:
+def pair(predictions: Sources, truth: Sources, cases: CaseIds | None) -> dict[str, tuple[Source, Source]]:
     """Each case's prediction and label. Without a list of cases, neither may lack the other."""
     ids = read_cases(cases)
     paths = [Path(side).resolve() for side in (predictions, truth) if not isinstance(side, Mapping)]
@@ -99,7 +99,7 @@ def pair(predictions: Sources, truth: Sources, cases: CaseList | None) -> dict[s
     return {case: (maps[case], labels[case]) for case in maps}
 
 
-def read_cases(cases: CaseList | None) -> list[str] | None:
+def read_cases(cases: CaseIds | None) -> list[str] | None:
     if cases is None:
         return None
     if not isinstance(cases, str | AnyPath):
@@ -152,28 +152,28 @@ def _read_json(path: PathLike) -> Any:
 
 
 def extract_files(
-    softmax: PathLike, out: PathLike, extractor: Extractor | None = None, *, cases: CaseList | None = None
+    softmax: PathLike, out: PathLike, extractor: Extractor | None = None, *, cases: CaseIds | None = None
 ) -> dict[str, list[Candidate]]:
     """Write `<id>_detection_map` for each volume into the new folder `out`, and return each case's candidates.
 
     A medical image keeps its format and geometry (`.mhd` becomes `.mha`); anything else becomes `.npy`.
     """
     out, extract = Path(out), extractor or Extractor()
-    refuse_overwriting(out, [Path(softmax)])
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise InputError(f"{out}: already exists; choose a new or empty folder")
     sources = {case: file for case, file in find(softmax, MAP, read_cases(cases)).items() if isinstance(file, Location)}
-    with replacing(out.resolve()) as draft:
-        draft.mkdir()
+    with claim_folder(out, Kind("detection maps"), inputs=[Path(softmax)]) as claim:
+        if any(path.name != BOOKS for path in out.iterdir()):
+            raise InputError(f"{out}: already exists; choose a new or empty folder")
 
         def convert(case: str) -> list[Candidate]:
             volume = load(sources[case])
             with naming(sources[case]):
                 found = extract(volume)
-            _write(found.detection_map.astype(np.float32, copy=False), draft / f"{case}{MAP}", sources[case])
+            _write(found.detection_map.astype(np.float32, copy=False), claim.drafts / f"{case}{MAP}", sources[case])
             return found.candidates
 
-        return dict(zip(sources, in_threads(convert, sources), strict=True))
+        candidates = in_threads(convert, sources)
+        claim.publish()
+    return dict(zip(sources, candidates, strict=True))
 
 
 def _write(detection_map: Volume, stem: Path, source: Location) -> None:

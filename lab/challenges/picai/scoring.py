@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...io.files import PathLike, replacing
+from ...io.claim import Kind, claim_file
+from ...io.files import PathLike
 from ...metrics.bootstrap import Estimate, bootstrap
+from ...volumes.listing import CaseIds
 from ...volumes.read import Location
 from ...volumes.stored import naming
 from ..common import Floats, Ranking, in_threads, seeded, summarise_warnings
 from .extraction import Extractor, as_volume
-from .files import CaseList, CaseNumbers, Sources, load, pair, read_numbers
+from .files import CaseNumbers, Sources, load, pair, read_numbers
 from .matching import CaseResult, Matcher
 
 RESAMPLES = 1000
@@ -57,7 +59,7 @@ def score(
     *,
     matcher: Matcher | None = None,
     extractor: Extractor | None = None,
-    cases: CaseList | None = None,
+    cases: CaseIds | None = None,
     case_scores: CaseNumbers | None = None,
     weights: CaseNumbers | None = None,
     seed: int = 0,
@@ -156,5 +158,6 @@ def plot_curves(result: Result, path: PathLike) -> None:
     for axes in (pr, froc):
         axes.set_ylim(0, 1.02)
         axes.grid(alpha=0.3)
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=150)
+    with claim_file(path, Kind("a plot")) as claim:
+        figure.savefig(claim.drafts / path.name, dpi=150)
+        claim.publish()

@@ -1,0 +1,141 @@
+"""Several strategies scored side by side: one case's results, and those of all the cases together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import isnan
+from statistics import fmean
+from typing import Any
+
+from ..errors import SheetlabError
+from ..io.files import PathLike
+from ..io.tables import write_table
+from ..metrics.composite import MetricSettings, Score, feature_f1, mean_score
+from ..metrics.diagnosis import better_axis_order, limiting_factor
+from ..metrics.official import differences_from_official
+from ..morphology.features import checksum
+from ..strategy.cache import StepCache
+from ..strategy.chain import Strategy
+from ..strategy.evaluate import Evaluation, Evaluator
+from ..volumes.cases import Case
+
+_CSV_COLUMNS = (
+    "case leaderboard toposcore topoF1_0 topoF1_1 topoF1_2 surface_dice voi_score voi_total voi_split voi_merge"
+)
+
+
+@dataclass(frozen=True)
+class StrategyScores:
+    """One strategy's results. Everything else derives from `cases`."""
+
+    cases: dict[str, Score]
+    seconds: float
+    """The mean time that the strategy took on a case."""
+    steps: tuple[tuple[str, Evaluation], ...] = ()
+    """If asked for: the means before the first step (p > 0.5) and after each, with that step's own time."""
+
+    @property
+    def mean(self) -> Score:
+        return mean_score(self.cases.values())
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Results by strategy, under the names that they were given by."""
+
+    strategies: dict[str, StrategyScores]
+    settings: MetricSettings
+    notes: tuple[str, ...] = ()
+    """What a reader of these figures should know."""
+
+    def __getitem__(self, name: str) -> StrategyScores:
+        return self.strategies[name]
+
+    @property
+    def best(self) -> str:
+        return max(self.strategies, key=lambda name: self[name].mean.score)
+
+    @property
+    def limiting_factor(self) -> str:
+        """One line on what limits the best strategy's score."""
+        return limiting_factor(self[self.best].mean, self.settings)
+
+    def to_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = {}
+        for name, result in self.strategies.items():
+            data[name] = {"mean": result.mean.to_data(), "cases": {i: s.to_data() for i, s in result.cases.items()}}
+            if result.steps:
+                data[name]["steps"] = [{"step": s, "seconds": e.seconds, **e.score.to_data()} for s, e in result.steps]
+        return data
+
+    def write_csv(self, path: PathLike) -> None:
+        """A row for each case in the official tool's columns, and a `strategy` column if there are several."""
+        header = [*_CSV_COLUMNS.split(), "strategy"]
+        rows = [
+            [case, *self._official_row(score), name]
+            for name, result in self.strategies.items()
+            for case, score in result.cases.items()
+        ]
+        width = len(header) if len(self.strategies) > 1 else len(header) - 1
+        write_table(path, header[:width], (row[:width] for row in rows))
+
+    def _official_row(self, score: Score) -> list[float | None]:
+        counts = dict(zip(self.settings.dims, score.counts, strict=True))
+        by_dimension = [None if isnan(f1) else f1 for f1 in (feature_f1(counts.get(k, (0, 0, 0))) for k in range(3))]
+        voi = [score.voi_score, score.voi_split + score.voi_merge, score.voi_split, score.voi_merge]
+        return [score.score, score.topo_score, *by_dimension, score.surface_dice, *voi]
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    evaluations: dict[str, Evaluation]
+    steps: dict[str, list[tuple[str, Evaluation]]]
+    notes: list[str]
+    checksum: int
+    """Of the prediction, if a plan is among the strategies."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What a worker does to each case."""
+
+    choosers: Mapping[str, Callable[[StepCache], Strategy]]
+    """By name, what gives a case's strategy."""
+    settings: MetricSettings
+    steps: bool
+    verify: bool
+    checksums: bool
+
+    def score(self, case: Case) -> CaseResult:
+        evaluator = Evaluator(case, self.settings)
+        label, cache = evaluator.scorer.label, evaluator.cache
+        result = CaseResult({}, {}, [], checksum(cache.probabilities()) if self.checksums else 0)
+        chosen = {}
+        for name, choose in self.choosers.items():
+            strategy = chosen[name] = choose(cache)
+            if self.steps:
+                titles = ["p > 0.5", *map(str, strategy.steps)]
+                result.steps[name] = list(zip(titles, evaluator.evaluate_steps(strategy), strict=True))
+            evaluation = result.evaluations[name] = evaluator.evaluate(strategy)
+            if self.verify and (found := differences_from_official(label, cache.run(strategy).mask, evaluation.score)):
+                raise SheetlabError(f"{name} differs from the official package: {'; '.join(found)}")
+
+        if (uncovered := case.load_uncovered()) is not None:
+            result.notes.append(f"Case {case.id}: {uncovered.sum():,} voxels that no patch covered count as ignore.")
+        surface_dice, best = max((found.score.surface_dice, name) for name, found in result.evaluations.items())
+        if swap := better_axis_order(label, cache.run(chosen[best]).mask, surface_dice):
+            result.notes.append(
+                f"Case {case.id}: the axes look swapped. SurfaceDice is {surface_dice:.2f}, but {swap[1]:.2f} after "
+                f"transpose{swap[0]}; save predictions in (z, y, x) order, as the labels are."
+            )
+        return result
+
+
+def gather(name: str, results: Mapping[str, CaseResult]) -> StrategyScores:
+    """One strategy's results, from those of every case."""
+    evaluations = {case: result.evaluations[name] for case, result in results.items()}
+    steps = []
+    for step in zip(*(result.steps.get(name, []) for result in results.values()), strict=True):
+        titles, after = zip(*step, strict=True)
+        steps.append((titles[0], Evaluation(mean_score(e.score for e in after), fmean(e.seconds for e in after))))
+    scores = {case: evaluation.score for case, evaluation in evaluations.items()}
+    return StrategyScores(scores, fmean(evaluation.seconds for evaluation in evaluations.values()), tuple(steps))

@@ -1,0 +1,169 @@
+"""`sheetlab ingest` and `sheetlab predict`, which fill the cache."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, known_name
+from ..inference.ingest import Conversion
+from ..inference.models import Model, find_model
+from ..inference.windows import NORMALIZATIONS, Sliding, partition, predict_share
+from ..io.files import PathLike
+from ..volumes.cache import DEFAULT_CACHE, UNCOVERED, Origin, claim_cache, read_stamp
+from ..volumes.cases import find_cases
+from ..volumes.encoding import known_activation, known_encoding
+from ..volumes.fusion import Fusion
+from ..volumes.listing import CaseIds, find_sources
+from ..volumes.stored import Shape, as_shape, shape_text
+from ..workers.pool import map_cases
+
+_DEFAULT_WINDOW = (128, 128, 128)
+
+
+@dataclass(frozen=True)
+class Cached:
+    """What `ingest` or `predict` did."""
+
+    out: Path
+    written: tuple[str, ...]
+    skipped: tuple[str, ...]
+    """The ids that the cache already held, made from the same data in the same way."""
+    uncovered: dict[str, int]
+    """How many voxels no patch covered, for each case that has some."""
+
+    @classmethod
+    def of(cls, out: Path, ids: Sequence[str], written: Sequence[str]) -> "Cached":
+        counts = {name: read_stamp(out / f"{name}.zarr").get(UNCOVERED) for name in ids}
+        skipped = tuple(sorted(set(ids).difference(written)))
+        return cls(out, tuple(written), skipped, {name: count for name, count in counts.items() if count})
+
+
+def ingest(
+    sources: PathLike | Sequence[PathLike],
+    out: PathLike = DEFAULT_CACHE,
+    *,
+    fuse: str | None = None,
+    weights: Sequence[float] | None = None,
+    activation: str | None = None,
+    stitch: bool = False,
+    shape: Sequence[int] | None = None,
+    encoding: str | None = None,
+    cases: CaseIds | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+) -> Cached:
+    """Write each case of `sources` to `out/<id>.zarr`: activated, then stitched, then fused, as far as is asked.
+
+    Parameters
+    ----------
+    fuse, weights
+        A way to fuse the sources, such as `mean` or `logit`, and a weight for each. Without, their cases are pooled.
+    activation
+        `sigmoid` or `softmax`, for logits.
+    stitch, shape
+        Whether the files are patches, and the size of the volume that they make if it is not as far as they reach.
+    overwrite
+        Redo every case, even one that was cached from other inputs.
+    cases, encoding, workers
+        As for `score_cases`.
+    """
+    given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    paths = {str(path): path for source in given for path in find_sources(source).values()}
+    if not paths:
+        raise InputError("no source of predictions is given")
+    if shape is not None and not stitch:
+        raise InputError("--shape is the size of a stitched volume; add --stitch, or leave it out")
+    if activation and encoding:
+        raise InputError("logits have no encoding; give --activation or --encoding, not both")
+    size = None if shape is None else as_shape("--shape", shape)
+    fusion = _fusion(fuse, weights, list(paths))
+    conversion = Conversion(known_activation(activation), known_encoding(encoding), fusion, stitch, size)
+    found = conversion.find(paths, cases)
+    origins = {name: conversion.origin(parts) for name, parts in found.items()}
+    with claim_cache(Path(out), origins, given, overwrite=overwrite) as (claim, pending):
+        tasks = {name: (name, found[name]) for name in pending}
+        voxels = max(parts.voxels for parts in found.values())
+        map_cases(partial(conversion.ingest, claim), tasks, workers=workers, voxels=voxels, description="Ingesting")
+    return Cached.of(Path(out), list(found), pending)
+
+
+def _fusion(how: str | None, weights: Sequence[float] | None, sources: Sequence[str]) -> Fusion | None:
+    if how is None:
+        if weights is not None:
+            raise InputError("--weights needs --fuse, to say how the sources are fused")
+        return None
+    if weights is not None and len(weights) != len(sources):
+        raise InputError(f"{len(weights)} weights for {len(sources)} sources; give one each for {', '.join(sources)}")
+    return Fusion.of(how, dict(zip(sources, weights or [1] * len(sources), strict=True)))
+
+
+def predict(
+    model: PathLike | Callable[..., Any],
+    volumes: PathLike,
+    out: PathLike = DEFAULT_CACHE,
+    *,
+    window: int | Sequence[int] | None = None,
+    overlap: float = 0.5,
+    mirror: bool = False,
+    normalize: str = "none",
+    activation: str | None = None,
+    devices: str | Sequence[str] = ("cpu",),
+    cases: CaseIds | None = None,
+    overwrite: bool = False,
+) -> Cached:
+    """Run a model over each scan of `volumes` in sliding windows, and write its probabilities to `out/<id>.zarr`.
+
+    Parameters
+    ----------
+    model
+        A callable, `FILE.py:FUNCTION`, `MODULE:FUNCTION`, or an exported PyTorch program.
+    window, overlap
+        A window's size, by default an export's own or 128, and the least share of it that its neighbour overlaps.
+    mirror
+        Average over the eight mirror images of each window.
+    normalize
+        `none`, `zscore` or `unit`.
+    devices
+        One runs in this process. Several get a process each, and a share of the cases.
+    activation, cases, overwrite
+        As for `ingest`.
+    """
+    devices = devices.replace(",", " ").split() if isinstance(devices, str) else list(devices)
+    if not devices:
+        raise InputError("no device is given; name one or more, such as cpu or cuda:0,cuda:1")
+    if not 0 <= overlap < 1:
+        raise InputError(f"the overlap must be at least 0 and under 1, not {overlap}")
+    found = find_cases({"volumes": volumes}, only=cases).by_id
+    network = find_model(model)
+    normalize = known_name("normalization", normalize, NORMALIZATIONS)
+    sliding = Sliding(_window(window, network), float(overlap), bool(mirror), normalize, known_activation(activation))
+    options = {"model": network.digest, **asdict(sliding), "window": list(sliding.window)}
+    origins = {
+        name: Origin([network.name, str(Path(str(case.sources[0][1])).resolve())], list(case.paths), options)
+        for name, case in found.items()
+    }
+    with claim_cache(Path(out), origins, [volumes], overwrite=overwrite) as (claim, pending):
+        shares = zip(devices, partition([found[name] for name in pending], len(devices)), strict=True)
+        tasks = {
+            f"{', '.join(case.id for case in share)} on {device}": (device, share) for device, share in shares if share
+        }
+        run = partial(predict_share, network.load, sliding, claim, origins)
+        if len(devices) == 1:
+            problems = list(map(run, tasks.values()))
+        else:
+            problems = list(map_cases(run, tasks, workers=len(devices), description="Devices").values())
+    if any(problems):
+        raise InputError("\n".join(problem for share in problems for problem in share))
+    return Cached.of(Path(out), list(found), pending)
+
+
+def _window(given: int | Sequence[int] | None, model: Model) -> Shape:
+    if given is None:
+        return model.window or _DEFAULT_WINDOW
+    window = as_shape("--window", [given] if isinstance(given, int) else given)
+    if model.window not in (None, window):
+        raise InputError(f"{model.name}: was exported for windows of {shape_text(model.window)}; leave --window out")
+    return window
