@@ -3,8 +3,6 @@ from .api.analyze import analyze as analyze
 from .api.apply import apply as apply
 from .api.cache import ingest as ingest
 from .api.cache import predict as predict
-from .api.catalogue import list_operations as list_operations
-from .api.catalogue import list_strategies as list_strategies
 from .api.demo import demo as demo
 from .api.faults import locate_faults as locate_faults
 from .api.recommend import recommend as recommend
@@ -23,5 +21,7 @@ from .plans.plan import load_strategy as load_strategy
 from .registry.operation import operation as operation
 from .registry.parameters import Range as Range
 from .search.run import Run as Run
+from .strategy.catalogue import list_operations as list_operations
+from .strategy.catalogue import list_strategies as list_strategies
 from .strategy.chain import Step as Step
 from .strategy.chain import Strategy as Strategy

@@ -1,7 +1,8 @@
 import pytest
 
 import sheetlab
-from sheetlab.io.files import refuse_overwriting, replacing
+from sheetlab.io.claim import refuse_inputs
+from sheetlab.io.files import replacing
 
 CLEAN = "steps:\n  - hysteresis: {low: 0.4, high: 0.9}\n  - fill_cavities\n"
 
@@ -68,4 +69,4 @@ def test_an_output_may_not_touch_an_input(tmp_path, output):
     (tmp_path / "in/case.zarr").mkdir(parents=True)
     (tmp_path / "link").symlink_to(tmp_path / "in")
     with pytest.raises(sheetlab.InputError, match="would change the input"):
-        refuse_overwriting(tmp_path / output, [tmp_path / "in/case.zarr"])
+        refuse_inputs(tmp_path, [tmp_path / output], [tmp_path / "in/case.zarr"])

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from math import prod
 from pathlib import Path
 
 from ..analysis.advice import family_to_sweep, find_outliers
@@ -14,7 +13,7 @@ from ..io.documents import write_yaml
 from ..io.files import PathLike
 from ..metrics.composite import mean_score
 from ..volumes.cases import Cases, find_cases
-from ..volumes.listing import Sources
+from ..volumes.listing import CaseIds, Sources
 from ..workers.pool import map_cases
 
 PAGE, CASES_TABLE, THRESHOLDS_TABLE = "analysis.html", "analysis.csv", "thresholds.csv"
@@ -28,7 +27,7 @@ def analyze(
     labels: PathLike | None = None,
     *,
     out: PathLike | None = None,
-    cases: PathLike | Iterable[str] | None = None,
+    cases: CaseIds | None = None,
     encoding: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -70,10 +69,10 @@ def analyze(
 def _analyze(found: Cases, given: Iterable[PathLike], workers: int | None, scheduler: str | None) -> Analysis:
     described = map_cases(
         describe_case,
-        {case.id: case for case in found},
+        found.by_id,
         workers=workers,
         scheduler=scheduler,
-        voxels=max(prod(case.shape) * len(case.sources) for case in found),
+        voxels=found.voxels,
         description="Analysing",
     )
     results = tuple(described.values())

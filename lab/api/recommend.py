@@ -1,9 +1,7 @@
 """`sheetlab recommend`: a strategy for each case."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from math import prod
 from pathlib import Path
 
 from ..errors import InputError
@@ -17,7 +15,7 @@ from ..plans.training import learn_plan
 from ..search.run import Run
 from ..strategy.cache import StepCache
 from ..volumes.cases import Case, Cases, check_fusion, find_cases
-from ..volumes.listing import Sources
+from ..volumes.listing import CaseIds, Sources
 from ..workers.pool import map_cases
 
 MAX_CASES = 4000
@@ -29,7 +27,7 @@ def recommend(
     run: PathLike | Run | None = None,
     *,
     out: PathLike | None = None,
-    cases: PathLike | Iterable[str] | None = None,
+    cases: CaseIds | None = None,
     encoding: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -77,10 +75,10 @@ def recommend(
 def _with_entries(plan: Plan, name: str, found: Cases, workers: int | None, scheduler: str | None) -> Plan:
     entries = map_cases(
         partial(_entry_for, plan),
-        {case.id: case for case in found},
+        found.by_id,
         workers=workers,
         scheduler=scheduler,
-        voxels=max(prod(case.shape) * len(case.sources) for case in found),
+        voxels=found.voxels,
         description="Choosing",
     )
     return replace(plan, name=name, cases=entries)

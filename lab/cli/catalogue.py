@@ -21,7 +21,7 @@ def operations(
     json: Json = False,
 ) -> None:
     """List the operations, with their parameters."""
-    from ..api.catalogue import list_operations
+    from ..strategy.catalogue import list_operations
 
     listed = list_operations(module or ())
     if json:
@@ -38,7 +38,7 @@ def operations(
 
 def strategies(json: Json = False) -> None:
     """List the named strategies, with their steps."""
-    from ..api.catalogue import list_strategies
+    from ..strategy.catalogue import list_strategies
 
     listed = list_strategies()
     if json:

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from . import options
 from .output import note, print_table, say
@@ -17,6 +17,7 @@ _SHOWN = 5
 
 
 def sweep(
+    context: Context,
     config: Annotated[
         str, Argument(metavar="CONFIG", help="A YAML file, or the name of a ready one such as families.")
     ],
@@ -44,24 +45,9 @@ def sweep(
     """Search for the best strategy, and test it on held-out cases. Options win over the config."""
     from ..api.sweep import sweep as run_sweep
 
+    given = {name: value for name, value in context.params.items() if name != "no_prune"}
     try:
-        run = run_sweep(
-            config,
-            out,
-            predictions=predictions,
-            labels=labels,
-            cases=cases,
-            encoding=encoding,
-            trials=trials,
-            time_budget=time_budget,
-            max_seconds=max_seconds,
-            holdout=holdout,
-            groups=groups,
-            prune=False if no_prune else None,
-            seed=seed,
-            workers=workers,
-            scheduler=scheduler,
-        )
+        run = run_sweep(**given, prune=False if no_prune else None)
     except KeyboardInterrupt:
         note("Stopped. The same command resumes the run.")
         raise
@@ -70,22 +56,19 @@ def sweep(
 
 def rerank(
     run: Annotated[Path, Argument(metavar="RUN", help="A sweep's folder.")],
-    weights: Annotated[str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore.")] = None,
-    topo_weights: Annotated[str | None, Option(metavar="A,B,C", help="Of components, tunnels and cavities.")] = None,
-    voi_alpha: Annotated[float | None, Option(help="The scale of the variation of information.")] = None,
-    voi_transform: Annotated[str | None, Option(help="one_over_one_plus or exp.")] = None,
+    weights: options.Weights = None,
+    topo_weights: options.TopoWeights = None,
+    voi_alpha: options.VoiAlpha = None,
+    voi_transform: options.VoiTransform = None,
     out: Annotated[Path | None, Option(metavar="FILE.yaml", help="Write the new best strategy here.")] = None,
 ) -> None:
     """Rank a sweep's trials under other weights, without scoring again."""
     from ..api.sweep import rerank as run_rerank
 
-    given = {
-        "combine_weights": options.numbers("--weights", weights, 3),
-        "topo_weights": options.numbers("--topo-weights", topo_weights, 3),
-        "voi_alpha": voi_alpha,
-        "voi_transform": voi_transform,
-    }
-    reranking = run_rerank(run, out=out, **{name: value for name, value in given.items() if value is not None})
+    settings = options.metric_settings(
+        weights=weights, topo_weights=topo_weights, voi_alpha=voi_alpha, voi_transform=voi_transform
+    )
+    reranking = run_rerank(run, out=out, **settings)
     _print_ranking(reranking.run)
     say(f"\nBest: {reranking.ranking[0].name}\n  {reranking.ranking[0].text}")
     if reranking.caveat:

@@ -1,5 +1,6 @@
 """Reading strategies: the named ones in `strategies/`, and users' files."""
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
@@ -10,7 +11,7 @@ from ..errors import InputError, known_name
 from ..io.documents import Document, Schema
 from ..io.files import PathLike
 from ..registry.modules import import_user_module
-from ..registry.operation import Kind, Operation, find_operation
+from ..registry.operation import Kind, Operation, all_operations, find_operation
 from ..volumes.fusion import Fusion
 from .chain import FORMAT, Step, Strategy, next_kind
 
@@ -119,3 +120,15 @@ def names_a_file(name: PathLike) -> bool:
 def find_strategy(name: PathLike, folder: Path = Path()) -> Strategy:
     """A registered strategy, or the one in a file given relative to `folder`."""
     return read_strategy(Document.read(folder / name)) if names_a_file(name) else named_strategy(str(name))
+
+
+def list_operations(modules: PathLike | Iterable[PathLike] = ()) -> list[Operation]:
+    """Every operation by family, with those of the users' `modules` last. Loading a module runs its code."""
+    names = [modules] if isinstance(modules, str | os.PathLike) else modules
+    load_modules([os.fspath(name) for name in names], Path())
+    return list(all_operations().values())
+
+
+def list_strategies() -> list[Strategy]:
+    """Every named strategy, by family."""
+    return list(named_strategies().values())

@@ -89,6 +89,7 @@ def test_an_unfinished_run_names_no_winner(run, tmp_path):
 def test_volumes_that_changed_or_moved_are_left_out(sweep, cli, tmp_path):
     write_cases(tmp_path / "data", count=2, size=40, seed=2)
     run = sweep(tmp_path / "run", tmp_path / "data")
+    shutil.rmtree(tmp_path / "data/predictions/case01.zarr")
     write_cases(tmp_path / "data", count=1, size=32, seed=3)
     (changed,) = sheetlab.build_report(run.path).left_out
     assert "case01" in changed and "changed" in changed

@@ -13,9 +13,9 @@ import zarr
 from scrolls import field, in_blocks, read, store
 
 import sheetlab
+import sheetlab.api.apply
 from sheetlab import InputError
 from sheetlab.io.claim import Claim, Kind, claim_file
-from sheetlab.scroll import choice
 from sheetlab.scroll.passes import Work
 from sheetlab.scroll.workspace import Progress
 from sheetlab.volumes.read import open_store
@@ -76,7 +76,7 @@ def test_a_region_of_a_level_keeps_its_place_and_records_its_strategy(cli):
 
 
 def test_a_large_volume_goes_block_by_block_unasked(monkeypatch):
-    monkeypatch.setattr(choice, "_LARGE", 1000)
+    monkeypatch.setattr(sheetlab.api.apply, "_LARGE", 1000)
     result = sheetlab.apply("p.zarr", "public_notebook", "out.zarr", workers=0)
     assert np.array_equal(read("out.zarr"), expected())
     assert result.cases["p"].surface_share == expected().mean()
@@ -105,7 +105,7 @@ def test_a_scroll_with_no_chunks_gives_an_empty_mask_but_never_a_tiff():
         ({"out": "masks"}, r"ends in \.zarr"),
         ({"out": "p.zarr"}, "would change the input"),
         ({"out": "p.zarr/inside.zarr"}, "would change the input"),
-        ({"out": "two/a.zarr"}, "not a volume that this sheetlab wrote"),
+        ({"out": "two/a.zarr"}, "sheetlab did not write it"),
         ({"out": "mine.zarr"}, "sheetlab did not write it"),
         ({"predictions": "v.tif"}, "reads only zarr"),
         ({"predictions": "two"}, "there are 2 cases"),

@@ -110,8 +110,9 @@ def test_a_stitched_volume_takes_the_given_shape():
 
 
 def test_a_rerun_does_only_what_changed_and_keeps_other_models():
-    for name in ("a/01.npy", "a/02.npy", "b/01.npy"):
+    for name in ("a/01.npy", "a/02.npy"):
         np.save(name, BYTES)
+    np.save("b/01.npy", BYTES[::-1])
     sheetlab.ingest("a", workers=0)
     np.save("a/02.npy", FLOATS / 2)
     result = sheetlab.ingest("a", workers=0)
@@ -147,5 +148,5 @@ def test_inputs_and_other_files_are_never_replaced():
             sheetlab.ingest("a", out, overwrite=True)
     with pytest.raises(InputError, match="would change the input"):
         sheetlab.ingest(".", "fused", fuse="mean")
-    with pytest.raises(InputError, match="not a volume that this sheetlab wrote"):
+    with pytest.raises(InputError, match="sheetlab did not write it"):
         sheetlab.ingest("a", "b", overwrite=True)
