@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sheetlab import InputError
-from sheetlab.challenges.tables import read_table
+from sheetlab.challenges.common import read_table
 from sheetlab.io import tables
 from sheetlab.io.tables import read_ids, rows_by_id, write_table
 

@@ -1,19 +1,26 @@
-"""What the scorers share: working through many files, summing up warnings, and ranked items under resampling."""
+"""What the scorers share: tables of numbers, working through many files, and ranked items under resampling."""
 
+import math
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, some
+from ..io import tables
+from ..io.files import PathLike
+from ..io.tables import Table, is_number, read_text
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 8  # each holds a few volumes or images in memory
+_MAYBE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def summarise_warnings(warnings: Iterable[tuple[str, str]]) -> list[str]:
@@ -68,3 +75,90 @@ class Ranking:
         true, false = self.totals(weights)
         area = false[:, 0] * true[:, 0] + np.einsum("ij,ij->i", np.diff(false), true[:, 1:] + true[:, :-1])
         return np.asarray(area / (2 * true[:, -1] * false[:, -1]))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Row(tables.Row):
+    """A row whose cells can also be read as numbers."""
+
+    decimal_marks: set[str]
+    """Of those numbers in the table that can be read in only one way."""
+
+    def number(self, column: str) -> float:
+        """The cell as a finite number, with a decimal point or a decimal comma."""
+        text = self[column]
+        if not is_number(text):
+            cause = "is not filled in" if text.lower() in ("nan", "na", "n/a") else "must be a plain number"
+            raise InputError(f"{self.where}: {column} {cause}, found {text[:40]!r}")
+        if _MAYBE_THOUSANDS.fullmatch(text) and self.decimal_marks != {text[-4]}:
+            raise InputError(
+                f"{self.where}: the {text[-4]!r} in {column} {text!r} may mark decimals or thousands; "
+                "write every number with a decimal point and no thousands separator"
+            )
+        value = to_number(text)
+        if not math.isfinite(value):
+            raise InputError(f"{self.where}: {column} is too large, found {text[:40]!r}")
+        return value
+
+    def integer(self, column: str) -> int:
+        value = self.number(column)
+        if not value.is_integer() or abs(value) > 2**53:
+            raise InputError(f"{self.where}: {column} must be a whole number, found {self[column][:40]!r}")
+        return int(value)
+
+
+def read_table(
+    path: PathLike,
+    columns: Sequence[str],
+    *,
+    aliases: Mapping[str, Sequence[str]] | None = None,
+    by_position: bool = False,
+    text: str | None = None,
+) -> list[Row]:
+    """As `io.tables.read_table`, for a table of numbers.
+
+    With `by_position`, one without a header is read in the order of `columns`. `text` stands in for the file's content.
+    """
+    table = Table(path, read_text(path) if text is None else text, columns, aliases)
+    rows = table.under_header()
+    rows = table.require(_by_position(table), "rows of") if rows is None and by_position else table.require(rows)
+    cells = [cell for row in rows for cell in row.cells.values()]
+    marks = {mark for mark in ".," if any(mark in cell and _is_unambiguous(cell) for cell in cells)} or {"."}
+    return [Row(row.path, row.line, row.cells, marks) for row in rows]
+
+
+def paired_rows(rows: Mapping[str, Row], truth: Mapping[str, Row], column: str) -> list[Row]:
+    """`rows` in the order of `truth`, which must hold the same ids."""
+    given, wanted = (next(iter(table.values())).path for table in (rows, truth))
+    for these, those, lack in ((rows, truth, f"is not in {wanted}"), (truth, rows, f"is missing from {given}")):
+        if odd := [row for key, row in these.items() if key not in those]:
+            others = f"; likewise {some([row[column] for row in odd[1:]])}" if odd[1:] else ""
+            raise InputError(f"{odd[0].where}: {column} {odd[0][column]!r} {lack}{others}")
+    return [rows[key] for key in truth]
+
+
+def to_number(text: str) -> float:
+    """The value of a text that `is_number`; a comma is its decimal mark."""
+    return float(text.replace(",", ".").replace("\u2212", "-"))
+
+
+def _is_unambiguous(text: str) -> bool:
+    return is_number(text) and not _MAYBE_THOUSANDS.fullmatch(text)
+
+
+def _by_position(table: Table) -> list[tables.Row] | None:
+    places = {column: place for place, column in enumerate(table.columns)}
+    mostly_numbers = (row for row in table.openings() if 2 * sum(map(is_number, row[2])) > len(places))
+    separator, first_full, _ = next(mostly_numbers, ("", 0, []))
+    if not separator:
+        return None
+    records = list(table.records(separator))
+    start = next(at for at, (line, cells) in enumerate(records) if line == first_full or is_number(cells[0]))
+    for line, cells in records[:start]:
+        for place, cell in enumerate(cells):
+            column = table.column_named(cell)
+            if column and places[column] != place and len(cells) >= len(places):
+                raise InputError(
+                    f"{table.path}, row {line}: {cell!r} is out of place; name or order the columns {', '.join(places)}"
+                )
+    return table.rows(records[start:], places, len(places))

@@ -17,8 +17,7 @@ from ..io.files import PathLike
 from ..io.tables import rows_by_id
 from ..volumes.read import read_array
 from ..volumes.stored import naming, shape_text
-from .common import Floats, in_threads, summarise_warnings
-from .tables import read_table
+from .common import Floats, in_threads, read_table, summarise_warnings
 
 HIGH_IS_GOOD = {"MAE": False, "PCC": True, "SSIM": True, "E_dist": False, "C_dist": False}
 """The ranked metrics. `SSIM_alpha0` is reported beside them."""

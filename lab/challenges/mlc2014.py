@@ -16,8 +16,7 @@ from ..errors import InputError, known_name
 from ..io.files import PathLike
 from ..io.tables import MAX_BYTES, is_number, read_text, rows_by_id
 from ..metrics.bootstrap import Estimate, bootstrap
-from .common import Floats, Ranking, seeded
-from .tables import Row, paired_rows, read_table, to_number
+from .common import Floats, Ranking, Row, paired_rows, read_table, seeded, to_number
 
 RESAMPLES = 10_000
 METRICS = {"binary": ("accuracy", "auc"), "continuous": ("rmse", "r")}

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, apply, cache, catalogue, challenge, demo, score, sweep
+from . import analyze, catalogue, challenge, demo, score, sweep, volumes
 from .output import complain
 
 app = typer.Typer(
@@ -28,9 +28,9 @@ app.command()(sweep.report)
 app.add_typer(challenge.app, name="challenge")
 app.command()(analyze.analyze)
 app.command()(analyze.recommend)
-app.command()(apply.apply)
-app.command()(cache.ingest)
-app.command()(cache.predict)
+app.command()(volumes.apply)
+app.command()(volumes.ingest)
+app.command()(volumes.predict)
 
 
 def main() -> None:

@@ -18,8 +18,7 @@ from ...io.tables import ID_HEADERS, read_ids, read_text, rows_by_id
 from ...volumes.listing import CaseIds, is_collection, list_locations
 from ...volumes.read import Location, reading, suffix_of
 from ...volumes.stored import Axes, naming, shape_text
-from ..common import in_threads
-from ..tables import read_table
+from ..common import in_threads, read_table
 from .extraction import Candidate, Extractor, Volume
 from .matching import validate
 
