@@ -9,7 +9,6 @@ import numpy as np
 import zarr
 
 import sheetlab
-from sheetlab.scroll import windows
 from sheetlab.scroll.grid import Grid
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.cases import find_cases

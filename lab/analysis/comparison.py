@@ -10,8 +10,7 @@ from ..errors import SheetlabError
 from ..io.files import PathLike
 from ..io.tables import write_table
 from ..metrics.composite import MetricSettings, Score, feature_f1, mean_score
-from ..metrics.diagnosis import better_axis_order, limiting_factor
-from ..metrics.official import differences_from_official
+from ..metrics.diagnosis import better_axis_order, differences_from_official, limiting_factor
 from ..morphology.features import checksum
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..io.claim import Kind, claim_file
 from ..io.files import PathLike
 from ..metrics.composite import MetricSettings
-from ..metrics.official import require_official
+from ..metrics.diagnosis import require_official
 from ..plans.plan import Plan, Recipe, load_strategy
 from ..volumes.cases import find_cases
 from ..volumes.listing import CaseIds, Sources

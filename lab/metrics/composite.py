@@ -66,7 +66,17 @@ class MetricSettings(Schema):
 
 @dataclass(frozen=True)
 class Score:
-    """The competition's score for one case, and its terms."""
+    """The competition's score for one case, and its terms.
+
+    Attributes
+    ----------
+    score, surface_dice, voi_score, topo_score : float
+        From 0 to 1, where higher is better. The first is the weighted mean of the others.
+    voi_split, voi_merge : float
+        The two halves of the variation of information, in bits.
+    counts : tuple
+        (matched, predicted, label) for each dimension scored: components, tunnels, cavities.
+    """
 
     score: float
     surface_dice: float
@@ -75,7 +85,6 @@ class Score:
     voi_merge: float
     topo_score: float
     counts: tuple[Counts, ...]
-    """(matched, predicted, label) for each dimension scored: components, tunnels, cavities."""
 
     @classmethod
     def from_terms(

@@ -1,9 +1,12 @@
-"""What the three terms say about a prediction."""
+"""Looking into a score: what limits it, whether the axes are swapped, and whether the official package agrees."""
 
+import importlib.util
+import warnings
 from itertools import permutations
 
 import numpy as np
 
+from ..errors import InputError
 from ..kernels.bits import BitMask
 from .composite import MetricSettings, Score, feature_f1
 from .scorer import PreparedLabel
@@ -15,6 +18,8 @@ _LOW_SURFACE_DICE, _LOW_VOI_SCORE, _LOW_TOPO_SCORE = 0.81, 0.51, 0.38
 _SWAPPED_SURFACE_DICE = 0.85
 
 FEATURES = ("components", "tunnels", "cavities")
+
+TOLERANCE = 1e-9
 
 
 def limiting_factor(mean: Score, settings: MetricSettings) -> str:
@@ -69,3 +74,30 @@ def better_axis_order(label: PreparedLabel, mask: BitMask, surface_dice: float) 
         return None
     fit = label.surface_dice(label.visible(BitMask.pack(voxels.transpose(order))))
     return (order, fit) if fit - surface_dice > min(0.2, (1 - surface_dice) / 2) else None
+
+
+def require_official() -> None:
+    if importlib.util.find_spec("topometrics") is None:
+        raise InputError("--verify needs the competition's `topometrics` package, which is not installed here")
+
+
+def differences_from_official(label: PreparedLabel, mask: BitMask, ours: Score) -> list[str]:
+    """Each field of `ours` on which the official package disagrees."""
+    import topometrics
+
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        report = topometrics.compute_leaderboard_score(
+            mask.unpack().astype(np.uint8),
+            label.surface.unpack().astype(np.uint8),
+            ignore_mask=(~label.scored).unpack(),
+            **label.settings.model_dump(),
+        )
+    voi, counts = report.voi, tuple(map(tuple, report.topo.counts_by_dim.values()))
+    official = Score(
+        report.score, report.surface_dice, voi.voi_score, voi.voi_split, voi.voi_merge, report.topo.toposcore, counts
+    )
+    return [
+        f"{name} is {getattr(ours, name)} here and {value} officially"
+        for name, value in official.to_data().items()
+        if not (value == ours.counts if name == "counts" else abs(value - getattr(ours, name)) <= TOLERANCE)
+    ]

@@ -6,9 +6,8 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.filters import grey_closing
 from ..kernels.morphology import ball, box, disk, plugged
 from ..morphology.shaping import AXES, closed, faults, grow_each_sheet, peeled
-from ..registry.operation import operation
+from ..registry.operation import Selection, operation
 from ..registry.parameters import Range, SheetSize
-from ..registry.selection import Selection
 from .denoising import enclosed
 
 

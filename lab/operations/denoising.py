@@ -10,9 +10,8 @@ from ..kernels.filters import gaussian, gaussian_radius
 from ..kernels.histograms import equalised
 from ..kernels.morphology import ball, vote_in_cube
 from ..morphology.shaping import closed, opened
-from ..registry.operation import operation
+from ..registry.operation import Parts, Selection, operation
 from ..registry.parameters import Range
-from ..registry.selection import Parts, Selection
 
 _Sigma = Annotated[float, Range(0, 16, search=(0.5, 2), step=0.25)]
 

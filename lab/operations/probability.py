@@ -9,9 +9,8 @@ from ..kernels.components import label
 from ..kernels.filters import gaussian, gaussian_radius, perona_malik, plate_response
 from ..kernels.histograms import ranked_value
 from ..morphology.shaping import faults
-from ..registry.operation import operation
+from ..registry.operation import Selection, operation
 from ..registry.parameters import Range, SheetSize
-from ..registry.selection import Selection
 
 _SHEET_THICKNESS = 3  # in the competition's labels
 

@@ -7,11 +7,10 @@ import numpy as np
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..kernels.components import faces_touched, label
 from ..kernels.filters import gaussian, gaussian_radius
+from ..kernels.flooding import watershed
 from ..kernels.morphology import ball, dilate
-from ..kernels.watershed import flooded
-from ..registry.operation import operation
+from ..registry.operation import Parts, Selection, operation
 from ..registry.parameters import Range
-from ..registry.selection import Parts, Selection
 from .probability import low_above_high
 
 
@@ -92,4 +91,4 @@ def watershed_extension(
     distance: Annotated[int, Range(0, 32, search=(1, 6))] = 3,
 ) -> BitMask:
     """Grow each component by up to `distance` into probabilities above `low`, likeliest first. No two ever touch."""
-    return flooded(mask, probabilities, BitMask.above(probabilities, low) & dilate(mask, ball(distance)))
+    return watershed(mask, probabilities, BitMask.above(probabilities, low) & dilate(mask, ball(distance)))

@@ -1,4 +1,4 @@
-"""The `operation` decorator, and finding operations by name."""
+"""What an operation is: the decorator that declares one, the forms of its result, and finding it by name."""
 
 import importlib
 import inspect
@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_type_hints, overload
+from typing import Any, Literal, Protocol, TypeVar, get_type_hints, overload
 
 import numpy as np
 
 from ..errors import InputError, known_name
-from ..kernels.bits import BitMask, Mask, Probabilities
+from ..kernels.bits import BitMask, Mask, Probabilities, Shape
+from ..kernels.components import Components, Connectivity, label
+from ..kernels.words import Indices
 from .modules import files_digest, package_digest, user_digest
 from .parameters import Parameter, Value
-from .selection import Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,8 +27,49 @@ FAMILIES = ("probability", "denoising", "closure", "continuity", "selection", "s
 """The modules of built-in operations, in the order that they are listed."""
 
 _BUILT_IN = __name__.partition(".")[0] + ".operations"
-_KINDS: dict[Any, Kind] = {Probabilities: "probabilities", Mask: "mask", BitMask: "mask", Selection: "mask"}
 _operations: dict[str, "Operation"] = {}
+
+
+class Parts(Protocol):
+    """What `Components` tells of each component that can also be added up over blocks."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def sizes(self) -> Indices: ...
+    @property
+    def boxes(self) -> Indices: ...
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The components of `among` that `keep` chooses, added to `onto`.
+
+    `keep` is either a mask of seeds, of which a component must hold one, or a rule. A rule may depend on the
+    operation's parameters, but must judge each component alone: block by block, it is shown a few at a time.
+    """
+
+    among: BitMask
+    keep: BitMask | Callable[[Parts], Mask]
+    connectivity: Connectivity = 26
+    onto: BitMask | None = None
+
+    @property
+    def seeds(self) -> BitMask | None:
+        return self.keep if isinstance(self.keep, BitMask) else None
+
+    def draw(self, components: Components, keep: Mask) -> BitMask:
+        kept = components.select(keep)
+        return kept if self.onto is None else kept | self.onto
+
+    def resolve(self) -> BitMask:
+        """The result for a volume that is whole in memory."""
+        components = label(self.among, self.connectivity)
+        keep = components.overlap(self.keep) > 0 if isinstance(self.keep, BitMask) else self.keep(components)
+        return self.draw(components, keep)
+
+
+_KINDS: dict[Any, Kind] = {Probabilities: "probabilities", Mask: "mask", BitMask: "mask", Selection: "mask"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..io.claim import Claim
 from ..kernels.bits import BitMask, Box, Shape
 from ..registry.modules import package_digest
-from ..registry.selection import Selection
+from ..registry.operation import Selection
 from ..strategy.chain import State, Strategy
 from ..volumes.cases import check_fusion
 from ..volumes.encoding import known_encoding

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ..kernels.bits import BitMask, Box, Mask, Shape
 from ..kernels.components import Components, Connectivity, faces_touched, label
 from ..kernels.words import Indices
-from ..registry.selection import Selection
+from ..registry.operation import Selection
 from .grid import Index, box_between, corner_of, shape_of
 from .workspace import Arrays, Block, Fill, Progress, Scratch, Summary
 

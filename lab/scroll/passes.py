@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box, Probabilities
 from ..kernels.components import label
-from ..registry.selection import Selection
+from ..registry.operation import Selection
 from ..strategy.chain import State, Step, Strategy, run_chain
 from . import grid
 from .components import SelectedFiles, cropped, label_block, summarise

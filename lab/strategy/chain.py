@@ -12,9 +12,8 @@ from ..errors import InputError
 from ..io.documents import to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask, Probabilities
-from ..registry.operation import Kind, Operation, find_operation
+from ..registry.operation import Kind, Operation, Selection, find_operation
 from ..registry.parameters import Value
-from ..registry.selection import Selection
 from ..volumes.encoding import as_probabilities
 from ..volumes.fusion import Fusion
 

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from sheetlab.kernels.bits import BitMask
 from sheetlab.kernels.topology import Topology
-from sheetlab.strategy.chain import State, Step
+from sheetlab.strategy.chain import State, Step, run_chain
 
 SHAPE = (32, 40, 70)
 Z, Y, X = np.indices(SHAPE)
@@ -30,7 +30,7 @@ def hole(width, z=14, y=18):
 def run(name, volume, **values):
     """The operation's result on probabilities, or on a mask taken as certain. Masks are cut at 0.5."""
     probabilities = np.ascontiguousarray(volume, np.float32)
-    state = Step.of(name, **values).run(State(probabilities, BitMask.above(probabilities, 0.5)))
+    state = run_chain([Step.of(name, **values)], State(probabilities, BitMask.above(probabilities, 0.5)))
     return state.probabilities if state.mask is None else state.mask.unpack()
 
 

@@ -11,8 +11,7 @@ from scipy import ndimage
 
 from shapes import seeds
 from sheetlab.kernels.bits import BitMask
-from sheetlab.registry.operation import FAMILIES, all_operations
-from sheetlab.registry.selection import Selection
+from sheetlab.registry.operation import FAMILIES, Selection, all_operations
 
 BUILT_IN = {name: op for name, op in all_operations().items() if op.family in FAMILIES}
 CATALOGUE = [name for name, op in BUILT_IN.items() if op.family != "repair"]
@@ -100,7 +99,7 @@ def outputs(operation, probabilities, values):
     probabilities = np.ascontiguousarray(probabilities)
     result = operation.call(probabilities, BitMask.above(probabilities, 0.5), values)
     if isinstance(result, Selection):
-        return [mask.unpack() for mask in (result.among, result.marked, result.onto) if mask is not None]
+        return [mask.unpack() for mask in (result.among, result.seeds, result.onto) if mask is not None]
     return [result.unpack() if isinstance(result, BitMask) else result]
 
 
