@@ -26,7 +26,7 @@ def eight_windows(shape: tuple[int, ...]) -> Grid:
 def both_scores(probabilities: np.ndarray, label: np.ndarray, scratch: Path) -> tuple[float, float]:
     store, out, scorer = scratch / "seams.zarr", scratch / "seams-mask.zarr", sheetlab.Scorer(label)
     zarr.create_array(store, data=probabilities, chunks=(192,) * 3, overwrite=True)
-    with patch.object(windows, "window_grid", eight_windows):
+    with patch.object(Grid, "of_windows", eight_windows):
         sheetlab.apply(store, "default", out, level=0, workers=0)
     whole, stitched = sheetlab.load_strategy("default")(probabilities), zarr.open_array(out / "0")[...] > 0
     return scorer(whole).score, scorer(stitched).score

@@ -13,8 +13,8 @@ from .words import Indices, Words, lowest_bit, trailing_zeros
 LEVELS = 256
 _TOP_LEVEL, _HALF = np.float32(LEVELS - 1), np.float32(0.5)
 
-LEVELS = 1000
-_TOPS = (np.arange(LEVELS + 1) / LEVELS).astype(np.float32)
+_TALLY_LEVELS = 1000
+_TOPS = (np.arange(_TALLY_LEVELS + 1) / _TALLY_LEVELS).astype(np.float32)
 
 
 def ranked_value(volume: Floats, rank: int) -> float:
@@ -116,14 +116,14 @@ class Tally:
     @classmethod
     def of(cls, probabilities: Floats, among: BitMask | None = None) -> "Tally":
         positive = BitMask.above(probabilities, 0)
-        counts, sums = np.zeros((4, LEVELS + 1), np.int64), np.zeros((4, LEVELS + 1))
+        counts, sums = np.zeros((4, _TALLY_LEVELS + 1), np.int64), np.zeros((4, _TALLY_LEVELS + 1))
         _tally((positive & among if among else positive).words, kernel_input(probabilities), _TOPS, counts, sums)
         counts[0, 0] = (among.count() if among else positive.size) - counts.sum()
         return cls(counts.sum(axis=0), sums.sum(axis=0))
 
     def above(self, threshold: float) -> int:
         """How many voxels `BitMask.above` would set, for a threshold of up to three decimals."""
-        return int(self.counts[round(threshold * LEVELS) + 1 :].sum())
+        return int(self.counts[round(threshold * _TALLY_LEVELS) + 1 :].sum())
 
     @property
     def values(self) -> NDArray[np.float64]:
@@ -132,7 +132,7 @@ class Tally:
 
     def binned(self, bins: int) -> "Tally":
         """In equal bins, whose number divides 1000. The first holds 0 as well."""
-        starts = np.r_[0, 1 + np.arange(1, bins) * (LEVELS // bins)]
+        starts = np.r_[0, 1 + np.arange(1, bins) * (_TALLY_LEVELS // bins)]
         return Tally(np.add.reduceat(self.counts, starts), np.add.reduceat(self.sums, starts))
 
 
@@ -147,7 +147,7 @@ def _tally(words: Words, probabilities: Floats, tops: Floats, counts: Indices, s
                     x = 64 * w + trailing_zeros(word)
                     word ^= lowest_bit(word)
                     value = min(probabilities[z, y, x], np.float32(1))
-                    nearest = np.uint32(value * LEVELS + 0.5)
+                    nearest = np.uint32(value * _TALLY_LEVELS + 0.5)
                     level = np.uint32(nearest + (value > tops[nearest]))
                     counts[x & 3, level] += 1
                     sums[x & 3, level] += value
