@@ -66,8 +66,11 @@ def most_ambiguous_region(probabilities: Probabilities, ambiguous: BitMask) -> R
 
 
 def persistence_diagram(probabilities: Probabilities) -> tuple[Probabilities, ...]:
-    """Of the masks p > t, with face-connected foreground as in the score."""
-    from gudhi import CubicalComplex
+    """Of the masks p > t, with face-connected foreground as in the score. Empty where gudhi is not installed."""
+    try:
+        from gudhi import CubicalComplex
+    except ImportError:
+        return ()
 
     cubes = CubicalComplex(vertices=-probabilities.astype(np.float64))  # gudhi adds low values first
     cubes.compute_persistence(homology_coeff_field=2)

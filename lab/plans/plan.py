@@ -27,8 +27,8 @@ from ..strategy.catalogue import (
     names_a_file,
     read_strategy,
 )
-from ..strategy.chain import Strategy
-from ..volumes.encoding import as_probabilities
+from ..strategy.chain import Strategy, fused
+from ..volumes.fusion import Fusion
 from .chooser import Choice, Chooser
 
 FORMAT = 1
@@ -76,9 +76,10 @@ class Plan:
     learned_from: Mapping[str, int] = field(default_factory=dict)
     """The checksum of each prediction whose scores made the plan, by case id."""
 
-    def __call__(self, probabilities: ArrayLike) -> Mask:
-        volume = as_probabilities(probabilities)
-        cache = StepCache(lambda _: volume)
+    def __call__(self, probabilities: ArrayLike | Mapping[str, ArrayLike]) -> Mask:
+        # Given several sources, the chooser looks at their plain mean, as it did in the sweep.
+        even = Fusion.of("mean", dict.fromkeys(probabilities, 1)) if isinstance(probabilities, Mapping) else None
+        cache = StepCache(lambda fusion: fused(probabilities, fusion or even))
         return cache.run(self.choose(cache)).mask.unpack()
 
     def choose(self, cache: StepCache) -> Strategy:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, Protocol, TypeVar, get_type_hints, overload
 
 import numpy as np
@@ -87,6 +88,13 @@ class Operation:
     safeguard: bool
     origin: str
     """For a user's operation, the digest of its files as they were when it was defined."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a worker. A function from an installed module comes from the worker's own copy, which must be the same."""
+        vars(self).update(state)
+        here = _operations.get(self.name)
+        if here and here.function is self.function and here.origin != self.origin:
+            raise InputError(f"a worker has another version of {self.function.__module__}; install the same everywhere")
 
     @property
     def family(self) -> str:
@@ -237,6 +245,11 @@ def all_operations() -> dict[str, Operation]:
         _import_family(family)
     order = (*FAMILIES, "user")
     return dict(sorted(_operations.items(), key=lambda item: order.index(item[1].family)))
+
+
+def operations_of(module: ModuleType) -> list[str]:
+    """The names of the registered operations that a module defined."""
+    return [name for name, declared in _operations.items() if declared.function.__module__ == module.__name__]
 
 
 def find_operation(name: str) -> Operation:

@@ -184,6 +184,7 @@ def set_up(loaded: LoadedConfig) -> Setup:
         chains.append(reader.read(name, steps, fusion, place))
         named += reader.strategies
     modules += [module for strategy in named for module in strategy.modules]
+    load_modules(modules, Path())  # a run knows operations by name, so this refuses two that share one
     trials = _count_trials(config, chains, document)
     cases = _split(config, found)
     return Setup(config, cases, found.unused_labels, tuple(chains), baselines, tuple(dict.fromkeys(modules)), trials)

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 from ..errors import InputError, known_name
 from ..io.documents import Document, Schema
 from ..io.files import PathLike
 from ..registry.modules import import_user_module
-from ..registry.operation import Kind, Operation, all_operations, find_operation
+from ..registry.operation import Kind, Operation, all_operations, find_operation, operations_of
 from ..volumes.fusion import Fusion
 from .chain import FORMAT, Step, Strategy, next_kind
 
@@ -57,8 +58,15 @@ def read_strategy(document: Document) -> Strategy:
 
 def load_modules(names: Iterable[str], folder: Path) -> tuple[str, ...]:
     """Import users' modules, and name each so that it is found from any folder."""
-    modules = [(name, import_user_module(name, folder)) for name in names]
-    return tuple(name if module.__name__ == name else str(module.__file__) for name, module in modules)
+    found, defined_in = [], dict[str, ModuleType]()
+    for name in names:
+        module = import_user_module(name, folder)
+        for operation in operations_of(module):
+            first = defined_in.setdefault(operation, module)
+            if first.__name__ != module.__name__:
+                raise InputError(f"{first.__file__} and {module.__file__} both define {operation!r}; rename one")
+        found.append(name if module.__name__ == name else str(module.__file__))
+    return tuple(found)
 
 
 def split_step(data: object) -> tuple[Operation, dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
+from ..errors import InputError, some
 from ..io.documents import to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask, Probabilities
@@ -71,6 +71,21 @@ def run_chain(steps: Iterable[Step], state: State) -> State:
     return state
 
 
+def fused(arrays: ArrayLike | Mapping[str, ArrayLike], fusion: Fusion | None) -> Probabilities:
+    """The probabilities that a chain starts from, given a caller's one array or their arrays by source."""
+    sources = fusion.sources if fusion else ()
+    if not isinstance(arrays, Mapping) and len(sources) < 2:
+        return as_probabilities(arrays)
+    if not fusion:
+        raise InputError("this strategy fuses no sources; call it with one array")
+    if not isinstance(arrays, Mapping) or not set(sources) <= set(arrays):
+        raise InputError(f"this strategy fuses the sources {some(sources)}; call it with a dict of their arrays")
+    volumes = {name: as_probabilities(arrays[name]) for name in sources}
+    if len({volume.shape for volume in volumes.values()}) > 1:
+        raise InputError(f"the arrays of {some(sources)} differ in shape; give them on one voxel grid")
+    return fusion(volumes)
+
+
 def step_text(step: str | Mapping[str, Mapping[str, object]]) -> str:
     """A step's data in a line, such as `threshold(level=0.5)`."""
     if isinstance(step, str):
@@ -129,9 +144,19 @@ class Strategy:
             kind = next_kind(kind, step.operation)
         require_mask(kind)
 
-    def __call__(self, probabilities: ArrayLike) -> Mask:
-        """Run the chain on one volume: NumPy in, bool NumPy out."""
-        state = run_chain(self.steps, State(as_probabilities(probabilities)))
+    def __call__(self, probabilities: ArrayLike | Mapping[str, ArrayLike]) -> Mask:
+        """Run the chain.
+
+        Parameters
+        ----------
+        probabilities : (Z, Y, X) array, or dict of them
+            A strategy that fuses models takes each one's array by its name.
+
+        Returns
+        -------
+        (Z, Y, X) bool array
+        """
+        state = run_chain(self.steps, State(fused(probabilities, self.fusion)))
         assert state.mask is not None
         return state.mask.unpack()
 

@@ -16,7 +16,7 @@ import cloudpickle
 import psutil
 
 from ..errors import SheetlabError
-from .pool import Failure, Job, Reply
+from .pool import Failure, Job, Pool, Reply
 from .process import CAN_FORK, ForkServer, Preload, receive, send, spawn
 
 _WATCH_SECONDS = 0.5
@@ -26,7 +26,7 @@ STALL_SECONDS = 60.0
 """A call that has used no CPU for this long is waiting for something that will not come."""
 
 
-class InProcessPool:
+class InProcessPool(Pool):
     """No workers. An unexpected exception travels on, for a debugger to catch."""
 
     size = 1
@@ -117,18 +117,22 @@ class Worker:
                 stream.close()
 
 
-class ProcessPool:
+class ProcessPool(Pool):
     """`size` workers at work, each driven by a thread, and up to `keep` in all, waiting for more of their case."""
 
     def __init__(self, size: int, keep: int = 0) -> None:
-        self.size = size
-        self._keep = keep
+        self._size, self._keep = size, keep
         self._server = ForkServer() if CAN_FORK else None
         self._threads = ThreadPoolExecutor(size)
         self._lock = threading.Lock()
         self._waiting: list[Worker] = []
         self._busy: set[Worker] = set()
         self._closed = False
+        self._watched_at = time.monotonic()
+
+    @property
+    def size(self) -> int:
+        return self._size
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         # Waiting workers get their jobs first, before newcomers take their places.
@@ -138,7 +142,6 @@ class ProcessPool:
         running = min(self.size, len(jobs))
         for _ in range(running):
             self._threads.submit(self._work_through, todo, events.put).add_done_callback(events.put)
-        watched = time.monotonic()
         while running:
             try:
                 event = events.get(timeout=_WATCH_SECONDS)
@@ -150,10 +153,16 @@ class ProcessPool:
                     running -= 1
                 else:
                     yield event
-            if (seconds := time.monotonic() - watched) >= _WATCH_SECONDS:
-                for worker in self._busy.copy():
-                    worker.watch(min(seconds, 4 * _WATCH_SECONDS))  # a longer gap means that we were suspended
-                watched = time.monotonic()
+            self._watch()
+
+    def _watch(self) -> None:
+        with self._lock:  # in a Dask worker, several threads call `run`
+            seconds = time.monotonic() - self._watched_at
+            if seconds < _WATCH_SECONDS:
+                return
+            self._watched_at += seconds
+        for worker in self._busy.copy():
+            worker.watch(min(seconds, 2 * _WATCH_SECONDS))  # a longer gap means that we were idle or suspended
 
     def _work_through(self, todo: deque[tuple[int, Job]], report: Callable[[Reply], None]) -> None:
         while not self._closed:

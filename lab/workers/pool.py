@@ -1,12 +1,13 @@
 """Running one function on many cases, and what every kind of pool takes and gives back."""
 
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
@@ -46,6 +47,8 @@ class Failure:
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, SheetlabError):
             return cls("input" if isinstance(error, InputError) else "error", str(error))
+        if isinstance(error, ModuleNotFoundError):
+            return cls("error", f"{error}; install it wherever the workers run")
         if isinstance(error, MemoryError):
             return cls("died", "its worker ran out of memory; try fewer workers")
         if isinstance(error, OSError) and error.filename and error.strerror:
@@ -57,16 +60,31 @@ Reply = tuple[int, int, Any]
 """A job's position, a call's position in that job, and the call's result or `Failure`."""
 
 
-class Pool(Protocol):
+class Pool(ABC):
     """Replies come as they are ready. A call whose worker died or hung is made once more before it fails."""
 
     @property
+    @abstractmethod
     def size(self) -> int:
         """How many jobs run at once."""
 
+    @abstractmethod
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]: ...
 
+    @abstractmethod
     def close(self) -> None: ...
+
+    def stream(
+        self, calls: Iterable[tuple[K, Callable[[], R]]], count: int, timeout: float, name: str
+    ) -> Iterator[tuple[K, R | Failure]]:
+        """The key and outcome of each of `count` calls that belong to no case, taking a bounded number at a time."""
+        waiting, jobs_per_wave = iter(calls), _JOBS_PER_WORKER * self.size
+        per_job = max(1, min(_CALLS_PER_JOB, count // jobs_per_wave))
+        batches = iter(lambda: list(islice(waiting, per_job)), [])
+        while wave := list(islice(batches, jobs_per_wave)):
+            # All of one case, so that a worker goes on from call to call.
+            jobs = [Job(None, [call for _, call in batch], timeout) for batch in wave]
+            yield from ((wave[job][call][0], outcome) for job, call, outcome in self.run(jobs))
 
 
 class CasesFailed(SheetlabError):
@@ -96,7 +114,7 @@ class _CasesRefused(CasesFailed, InputError):
 
 @dataclass(frozen=True)
 class TaskStream:
-    """Hands a pool any number of calls that belong to no case, a bounded number at a time."""
+    """A pool's `stream`, with a progress bar."""
 
     pool: Pool
     timeout: float
@@ -105,19 +123,13 @@ class TaskStream:
         self, calls: Iterable[tuple[K, Callable[[], R]]], count: int, description: str = "Reading"
     ) -> Iterator[tuple[K, R]]:
         """Each call's key and result, as they finish. The first failure is raised."""
-        stream, jobs_per_wave = iter(calls), _JOBS_PER_WORKER * self.pool.size
-        per_job = max(1, min(_CALLS_PER_JOB, count // jobs_per_wave))
-        batches = iter(lambda: list(islice(stream, per_job)), [])
         with progress_bar() as bar:
             line = bar.add_task(description, total=count)
-            while wave := list(islice(batches, jobs_per_wave)):
-                # All of one case, so that a local worker goes on from call to call.
-                jobs = [Job(None, [call for _, call in batch], self.timeout) for batch in wave]
-                for job, call, result in self.pool.run(jobs):
-                    if isinstance(result, Failure):
-                        raise (InputError if result.kind == "input" else SheetlabError)(result.message)
-                    bar.advance(line)
-                    yield wave[job][call][0], result
+            for key, outcome in self.pool.stream(calls, count, self.timeout, description):
+                if isinstance(outcome, Failure):
+                    raise (InputError if outcome.kind == "input" else SheetlabError)(outcome.message)
+                bar.advance(line)
+                yield key, outcome
 
 
 def map_cases(
@@ -158,7 +170,7 @@ def open_pool(workers: int | None, scheduler: str | None, voxels: int, *, keep_c
     if workers is not None and workers < 0:
         raise InputError(f"workers must be 0 or more, not {workers}")
     if scheduler is not None:
-        return ClusterPool(scheduler)
+        return ClusterPool(scheduler, voxels, keep_cases=keep_cases)
     if workers == 0:
         return InProcessPool()
     return ProcessPool(workers or default_workers(voxels), max(1, workers_to_keep(voxels)) if keep_cases else 0)

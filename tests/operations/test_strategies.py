@@ -15,6 +15,7 @@ from skimage import morphology
 
 import sheetlab
 from sheetlab.simulate import simulate_case, write_cases
+from sheetlab.volumes.fusion import Fusion
 
 ROOT = Path(__file__).parents[2]
 OURS = [strategy.name for strategy in sheetlab.list_strategies() if strategy.family != "repair"]
@@ -101,3 +102,14 @@ assert sheetlab.list_operations()[-1].name == "near_confident"
 def test_the_docs_tables_are_current():
     check = subprocess.run([sys.executable, ROOT / "docs/regenerate.py", "check"], capture_output=True, text=True)
     assert check.returncode == 0, check.stderr
+
+
+def test_a_strategy_that_fuses_takes_an_array_for_each_source():
+    a, b = np.random.default_rng(0).random((2, 6, 6, 6), np.float32)
+    fusing = sheetlab.Strategy("fusing", (sheetlab.Step.of("threshold"),), Fusion.of("max", {"a": 1, "b": 1}))
+    assert same(fusing({"a": a, "b": b}), np.maximum(a, b) > 0.5)
+    for wrong, message in (a, "a dict of their arrays"), ({"a": a}, "a dict of"), ({"a": a, "b": b[1:]}, "in shape"):
+        with pytest.raises(sheetlab.InputError, match=message):
+            fusing(wrong)
+    with pytest.raises(sheetlab.InputError, match="fuses no sources"):
+        sheetlab.load_strategy("raw")({"a": a, "b": b})

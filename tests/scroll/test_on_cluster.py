@@ -8,7 +8,7 @@ from search import test_cluster
 import sheetlab
 from sheetlab.scroll.workspace import Progress
 
-scheduler, workers = test_cluster.scheduler, test_cluster.workers
+scheduler, start_worker, workers = test_cluster.scheduler, test_cluster.start_worker, test_cluster.workers
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_in_memory_result(scheduler, workers, monkeypatch):

@@ -10,7 +10,7 @@ import sheetlab
 from sheetlab import InputError, SheetlabError
 from sheetlab.search.sweep import Monitor
 from sheetlab.workers import cluster
-from sheetlab.workers.pool import CasesFailed, map_cases
+from sheetlab.workers.pool import CasesFailed, map_cases, open_pool
 
 
 @pytest.fixture
@@ -24,27 +24,27 @@ def scheduler():
 
 
 @pytest.fixture
-def workers(scheduler, tmp_path):
-    options = [
-        "--host",
-        "127.0.0.1",
-        "--nthreads",
-        "1",
-        "--no-nanny",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    ]
-    command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, *options]
-    started = [psutil.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) for _ in range(2)]
-    try:
-        wait_until(lambda: len(scheduler.scheduler.workers) == 2)
-        yield started
-    finally:
-        for process in started:
-            if process.poll() is None:
-                process.kill()
-                process.wait()
+def start_worker(scheduler, tmp_path):
+    options = "--host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard --dashboard-address 127.0.0.1:0"
+    started = []
+
+    def start(address=scheduler.scheduler_address):
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", address, *options.split()]
+        started.append(psutil.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.poll() is None:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def workers(scheduler, start_worker):
+    started = [start_worker(), start_worker()]
+    wait_until(lambda: len(scheduler.scheduler.workers) == 2)
+    return started
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_run(
@@ -74,7 +74,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_run(
 def test_a_scheduler_without_workers_is_reported(scheduler, monkeypatch):
     monkeypatch.setattr(cluster, "WORKER_SECONDS", 0.1)
     with pytest.raises(SheetlabError, match="has no workers"):
-        cluster.connect(scheduler.scheduler_address)
+        open_pool(None, scheduler.scheduler_address, 0)
 
 
 def test_an_address_that_does_not_answer_is_reported(monkeypatch):
@@ -82,10 +82,10 @@ def test_an_address_that_does_not_answer_is_reported(monkeypatch):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="no Dask scheduler answers"):
-            cluster.connect(f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+            open_pool(None, f"tcp://127.0.0.1:{ours.getsockname()[1]}", 0)
 
 
 def test_a_missing_package_is_reported(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(SheetlabError, match="pip install distributed"):
-        cluster.connect("unused")
+        open_pool(None, "unused", 0)

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -161,3 +162,20 @@ def test_memory_limits_the_pool_but_never_below_one(monkeypatch):
     monkeypatch.setattr(resources, "usable_cpus", lambda: 64)
     monkeypatch.setattr(resources, "usable_memory", lambda: 8e9)
     assert [resources.default_workers(size**3) for size in (320, 1000)] == [5, 1]
+
+
+@pytest.mark.parametrize(
+    ("variables", "cpus", "megabytes"),
+    [
+        ({"CPUS_PER_TASK": "4", "CPUS_ON_NODE": "16", "MEM_PER_CPU": "2000"}, 4, 8000),
+        ({"CPUS_ON_NODE": "16", "MEM_PER_NODE": "9000"}, 16, 9000),
+        ({"CPUS_PER_TASK": "", "MEM_PER_NODE": "0"}, 64, 500_000),
+    ],
+)
+def test_a_slurm_job_limits_the_pool(tmp_path, monkeypatch, variables, cpus, megabytes):
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "none")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=500_000 * 2**20))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=0))
+    monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in variables.items()})
+    assert (resources.usable_cpus(), resources.usable_memory()) == (cpus, megabytes * 2**20)
