@@ -37,7 +37,7 @@ strategies:
             - directional_hole_filling
             - height_map_patching
       - optional: diagonal_plugging
-      - optional: repair_tunnels
+      - repair_tunnels
       - optional: *selection
       - optional:
           one_of: [fill_cavities, fill_small_holes]

@@ -25,6 +25,18 @@ def test_a_run_opens_and_is_reported(stored):
     assert "trial 3" in sheetlab.build_report(stored / "run", workers=0).path.read_text(encoding="utf-8")
 
 
+def test_a_run_is_ranked_again_and_learned_from_but_not_extended(stored):
+    assert sheetlab.rerank(stored / "run", combine_weights=(0.3, 0.35, 0.35)).ranking[0].text == WINNER
+    assert (
+        sheetlab.recommend(stored / "cache", stored / "run", out=stored / "plan.yaml", workers=0).single_best
+        == "trial 3"
+    )
+    before = {path: path.read_bytes() for path in (stored / "run").iterdir()}
+    with pytest.raises(sheetlab.InputError, match="another version of sheetlab began it"):
+        sheetlab.sweep({"steps": ["threshold"]}, stored / "run", predictions=stored / "cache", labels=stored / "labels")
+    assert {path: path.read_bytes() for path in (stored / "run").iterdir()} == before
+
+
 @pytest.mark.parametrize("name", ["run/best.yaml", "plan.yaml"])
 def test_a_strategy_and_a_plan_give_their_score_on_a_cache(stored, name):
     result = sheetlab.score_cases(stored / "cache", stored / "labels", stored / name, workers=0)

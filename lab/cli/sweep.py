@@ -25,7 +25,7 @@ def sweep(
     predictions: Annotated[Path | None, Option(metavar="P", help="A volume, or a folder of volumes.")] = None,
     labels: Annotated[Path | None, Option(metavar="L", help="A label volume, or a folder of them.")] = None,
     trials: Annotated[int | None, Option(metavar="N", help="How many in all, besides the baselines.")] = None,
-    time_budget: Annotated[float | None, Option(metavar="SECONDS", help="Stop drawing trials after this long.")] = None,
+    time_budget: Annotated[float | None, Option(metavar="SECONDS", help="Draw trials for this much longer.")] = None,
     max_seconds: Annotated[
         float | None, Option(metavar="SECONDS", help="The most that a strategy may take on a case.")
     ] = None,
@@ -36,7 +36,8 @@ def sweep(
         Path | None, Option(metavar="CSV", help="Hold out whole groups, as in Kaggle's train.csv.")
     ] = None,
     no_prune: Annotated[bool, Option("--no-prune", help="Score every trial on every search case.")] = False,
-    seed: Annotated[int | None, Option(help="Decides the trials and the held-out cases.")] = None,
+    seed: Annotated[int | None, Option(help="Decides the trials.")] = None,
+    split_seed: Annotated[int | None, Option(help="Decides which cases are held out.")] = None,
     cases: options.Cases = None,
     encoding: options.Encoding = None,
     workers: options.Workers = None,
@@ -77,16 +78,21 @@ def rerank(
 
 def print_run(run: "Run") -> None:
     """The ranking, the winner and how far to trust it."""
+    from ..search.verdicts import by_group
+
     winner = run.winner
     if run.unused_labels:
         note(f"{run.unused_labels} labels have no prediction and were skipped.")
     if failed := [trial for trial in run.trials if trial.error]:
         note(f"{len(failed)} trials failed on a case, the first being {failed[0].name}, on {failed[0].error}")
     _print_ranking(run)
-    say(
-        f"\nWinner: {winner.name}" + (f"\nFusion: {winner.text.partition(' > ')[0]}" if "fusion" in winner.data else "")
-    )
+    say(f"\nWinner: {run.headline}" + ("" if winner.baseline else f" ({winner.name})"))
     print_table(["step", "adds"], [[effect.step, _signed(effect.adds)] for effect in winner.effects])
+    if winner.source_effects:
+        weights = winner.data["fusion"]["weights"]
+        models = [[effect.step, f"{weights[effect.step]:g}", _signed(effect.adds)] for effect in winner.source_effects]
+        say()
+        print_table(["model", "weight", "adds"], models)
     for step in winner.dropped:
         say(f"Dropped, as it added nothing: {step}")
     held_out = f", {winner.held_out.score:.4f} on the held-out cases" if winner.held_out else ""
@@ -98,6 +104,13 @@ def print_run(run: "Run") -> None:
         ]
         say()
         print_table(["held-out gain over", "gain", "95% interval", "verdict"], rows)
+    if groups := by_group(run):
+        sides = {True: "held out", False: "search"}
+        say()
+        print_table(
+            ["group", "side", "cases", "score", f"gain over {run.incumbent.name}" if run.incumbent else "gain"],
+            [[group.name, sides[group.held_out], group.cases, group.score, _signed(group.gain)] for group in groups],
+        )
     say(f"\n{run.verdict}")
     if (page := run.path / "report.html").exists():
         say(f"\nReport: {page}")

@@ -19,6 +19,7 @@ ENOUGH_CASES = 6
 Verdict = Literal["better", "worse", "within noise", "too few cases", "same strategy"]
 
 _RESAMPLES = 10_000
+_TYPICAL_DIFFERENCE = 0.025  # calibrated on real scores by benchmarks/study_verdict.py
 _BATCH_VALUES = 12_000  # larger temporaries leave the cache and come from fresh pages, at half the speed
 
 
@@ -86,8 +87,10 @@ class Gain:
             verdict = "same strategy"
         elif interval is None or len(differences) < ENOUGH_CASES:
             verdict = "too few cases"
+        elif interval[0] <= 0 <= interval[1]:
+            verdict = "within noise"
         else:
-            verdict = "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "within noise"
+            verdict = "better" if interval[0] > 0 else "worse"
         return cls(baseline, fmean(differences), interval, len(differences), verdict)
 
     def __str__(self) -> str:
@@ -96,12 +99,18 @@ class Gain:
 
 
 def bootstrap_interval(differences: Sequence[float]) -> tuple[float, float]:
-    """A 95% interval for the mean. Plain percentiles are too narrow for few cases, so they widen as t does."""
+    """A 95% interval for the mean of paired differences in score.
+
+    Real differences are mostly small or zero, with a few large ones that a small sample often misses. So the sample is
+    joined by one loss and one gain of a typical size. Plain percentiles are too narrow for few cases, so they also
+    widen as Student's t does.
+    """
     from scipy.special import ndtr, stdtrit
 
-    values, count = np.asarray(differences), len(differences)
+    count = len(differences)
+    values = np.array([*differences, -_TYPICAL_DIFFERENCE, _TYPICAL_DIFFERENCE])
     tail = ndtr(math.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))
     rng = np.random.default_rng(0)
-    mean = bootstrap(lambda weights: {"mean": weights @ values / count}, count, _RESAMPLES, rng, tail=tail)["mean"]
-    assert mean.low is not None and mean.high is not None
-    return mean.low, mean.high
+    total = bootstrap(lambda weights: {"sum": weights @ values}, len(values), _RESAMPLES, rng, tail=tail)["sum"]
+    assert total.low is not None and total.high is not None
+    return total.low / len(values), total.high / len(values)

@@ -2,7 +2,9 @@
 
 import importlib.util
 import warnings
+from collections.abc import Sequence
 from itertools import permutations
+from statistics import fmean
 
 import numpy as np
 
@@ -51,6 +53,27 @@ def limiting_factor(mean: Score, settings: MetricSettings) -> str:
         f"No term is low for a real prediction, and most is lost in {names[losses.argmax()]}. "
         "What remains is cheapest to win by post-processing: run a sweep."
     )
+
+
+def without_label_tunnels(score: Score, settings: MetricSettings) -> Score:
+    """The score if the label had no tunnel, which sheets of papyrus never do. The prediction keeps its own."""
+    counts = [(0, c[1], 0) if k == 1 else c for k, c in zip(settings.dims, score.counts, strict=True)]
+    return Score.from_terms(score.surface_dice, score.voi_split, score.voi_merge, counts, settings)
+
+
+def label_tunnels(scores: Sequence[Score], settings: MetricSettings) -> str:
+    """How much of the loss is due to tunnels in the labels. Empty if they have none."""
+    if 1 not in settings.dims:
+        return ""
+    index = settings.dims.index(1)
+    holed = sum(score.counts[index][2] > 0 for score in scores)
+    if not holed:
+        return ""
+    loss = fmean(max(0, without_label_tunnels(score, settings).score - score.score) for score in scores)
+    text = (
+        f"The labels have tunnels of their own in {holed} of {len(scores)} cases, which cost {loss:.4f} of this score"
+    )
+    return f"{text} and hide what removing the prediction's would gain. `sheetlab audit LABELS` shows them."
 
 
 def _worst_features(mean: Score, settings: MetricSettings) -> str:

@@ -19,6 +19,7 @@ Features = Mapping[str, float]
 _Number = Annotated[float, Field(strict=True)]
 _LABEL_THICKNESS = 3.0
 _REASONS = 2
+_MARGIN = 0.1  # of the range of a signal that was learned from; this far outside it is still familiar
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class OutputWeight(Schema):
 
 
 class PredictionWeights(Schema):
-    """What a signal of the prediction is worth to each strategy. It is held within the range that was learned from."""
+    """What a signal of the prediction is worth to each strategy. `low` to `high` is the range that was learned from."""
 
     low: _Number
     usual: _Number
@@ -122,9 +123,22 @@ class Chooser(Schema):
                 raise ValueError(f"the signal {name!r} has no weight for the strategy {min(missing)!r}")
         return self
 
+    def unfamiliar(self, prediction: Features) -> str | None:
+        """Why the chooser cannot judge a prediction: it lies outside what was learned from."""
+        for name, learned in self.prediction.items():
+            signal = PREDICTION_SIGNALS[name]
+            margin = signal.least_spread + _MARGIN * (learned.high - learned.low)
+            if not learned.low - margin <= signal.read(prediction) <= learned.high + margin:
+                return (
+                    f"The single best strategy: a {name} of {prediction[name]:.3g} is unlike any that was learned from."
+                )
+        return None
+
     def choose(self, prediction: Features, outputs: Mapping[str, Features]) -> Choice:
         """The strategy with the highest estimate, given the features of the prediction and of each one's output."""
         first = next(iter(self.offsets))
+        if outputs[first]["foreground"] and (unfamiliar := self.unfamiliar(prediction)):
+            return Choice(strategy=first, reason=unfamiliar)
         names = [name for name in self.offsets if outputs[name]["foreground"]]
         if not names:
             return Choice(strategy=first, reason="Every strategy tried leaves an empty mask.")

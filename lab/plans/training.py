@@ -88,10 +88,12 @@ def _rounded(values: Array) -> list[float]:
     return [round(value, _DIGITS) + 0.0 for value in values.tolist()]  # the sum turns -0.0 into 0.0
 
 
-def train(examples: Sequence[Example], seconds: Mapping[str, float], budget: float = inf) -> Plan:
+def train(
+    examples: Sequence[Example], seconds: Mapping[str, float], budget: float = inf, single_best: str | None = None
+) -> Plan:
     """Learn a plan that names its strategies, but does not hold them yet.
 
-    It has a chooser only if that beats the single best on cases that it was not fitted on.
+    It has a chooser only if that beats the single best by more than noise, on cases that it was not fitted on.
 
     Parameters
     ----------
@@ -99,14 +101,16 @@ def train(examples: Sequence[Example], seconds: Mapping[str, float], budget: flo
         The candidates, and what each takes on a case. Of equally good ones, the earlier wins.
     budget
         The seconds that the picked strategies may take together, since a chooser runs them all.
+    single_best
+        By default, the candidate with the best mean.
     """
-    plan = _fit(examples, seconds, budget)
+    plan = _fit(examples, seconds, budget, single_best)
     if len(examples) < ENOUGH_CASES:
         return replace(plan, chooser=None)
     single, chosen = [], []
     splits = folds(examples)
     for training, testing in splits:
-        fold = _fit(training, seconds, budget)
+        fold = _fit(training, seconds, budget, single_best)
         single += [example.scores[fold.single_best] for example in testing]
         chosen += [example.scores[pick(fold, example)] for example in testing]
     low, high = bootstrap_interval(np.subtract(chosen, single).tolist())
@@ -121,7 +125,8 @@ def train(examples: Sequence[Example], seconds: Mapping[str, float], budget: flo
     )
     # Between near equals, the single best of each fold tends to be the one that is worse on the cases left out.
     bar = max(validation.single_best, fmean(example.scores[plan.single_best] for example in examples))
-    return replace(plan, chooser=plan.chooser if validation.chooser > bar + _NOTHING else None, validation=validation)
+    pays = low > 0 and validation.chooser > bar + _NOTHING
+    return replace(plan, chooser=plan.chooser if pays else None, validation=validation)
 
 
 def pick(plan: Plan, example: Example) -> str:
@@ -129,10 +134,10 @@ def pick(plan: Plan, example: Example) -> str:
     return plan.chooser.choose(example.prediction, example.outputs).strategy if plan.chooser else plan.single_best
 
 
-def _fit(examples: Sequence[Example], seconds: Mapping[str, float], budget: float) -> Plan:
-    """Pick the best on average, and then whichever adds most with hindsight, while that is worth its time."""
+def _fit(examples: Sequence[Example], seconds: Mapping[str, float], budget: float, single_best: str | None) -> Plan:
+    """Pick the single best, and then whichever adds most with hindsight, while that is worth its time."""
     objectives = {name: np.array([example.objectives[name] for example in examples]) for name in seconds}
-    picked = [max(objectives, key=lambda name: objectives[name].mean())]
+    picked = [single_best or max(objectives, key=lambda name: objectives[name].mean())]
     best = objectives[picked[0]]
     least = max(_NOTHING, _WORTH_A_PLACE * (np.max(list(objectives.values()), axis=0) - best).mean())
     while len(picked) < MOST_STRATEGIES and len(examples) >= _FEWEST_TO_FIT:
@@ -180,10 +185,10 @@ def examples_of(run: Run) -> list[Example]:
 
 
 def learn_plan(run: Run) -> Plan:
-    """A plan without entries."""
+    """A plan without entries. Its single best is the run's winner."""
     candidates = _by_name(run)
     seconds = {name: float(candidate.seconds or 0) for name, candidate in candidates.items()}
-    plan = train(examples_of(run), seconds, run.config["max_seconds"] or inf)
+    plan = train(examples_of(run), seconds, run.config["max_seconds"] or inf, single_best=next(iter(candidates)))
     names = plan.chooser.offsets if plan.chooser else [plan.single_best]
     return replace(
         plan,
@@ -199,9 +204,9 @@ def verdict(plan: Plan, cases: str) -> str:
     if tested is None:
         return f"Every case gets {best}: testing a choice takes at least {ENOUGH_CASES} cases."
     if plan.chooser is None:
-        return f"Choosing by case did not beat {best}, on {cases}, so every case gets that one."
+        return f"Choosing by case did not beat {best}, by more than noise on {cases}, so every case gets that one."
     low, high = tested.interval
-    interval = f"95% interval {low:+.4f} to {high:+.4f}" + (", so within noise" if low <= 0 else "")
+    interval = f"95% interval {low:+.4f} to {high:+.4f}"
     gain = tested.chooser - tested.single_best
     return f"Choosing by case gains {gain:.4f} over {best}, cross-validated on {cases} ({interval})."
 
@@ -211,6 +216,5 @@ def _by_name(run: Run) -> dict[str, Trial]:
     candidates: dict[str, Trial] = {}
     for candidate in run.shortlist:
         name = Path(candidate.name).stem if candidate.name.lower().endswith((".yaml", ".yml")) else candidate.name
-        name = name.replace(",", "")  # people type these names into YAML
         candidates[f"{name} ({candidate.key})" if name in candidates else name] = candidate
     return candidates

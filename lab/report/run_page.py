@@ -20,6 +20,7 @@ from ..registry.parameters import Value
 from ..search.run import Reranking, Run
 from ..search.samplers import as_optuna_trial, quiet_optuna
 from ..search.trials import RunCase, Trial
+from ..search.verdicts import by_group
 from . import charts
 from .page import write_page
 from .slices import COLOURS, REACH, WorstCases, picture_worst_cases
@@ -58,7 +59,7 @@ def _content(run: Run, leader: Trial | None, estimates: dict[int, float], strate
     drawn = [trial for trial in run.trials if not trial.baseline]
     objectives = {trial.number: estimates[trial.number] for trial in drawn if trial.number in estimates}
     objectives |= {trial.number: trial.objective or 0 for trial in drawn if trial.state == "complete"}
-    compared, importances = importances_of(run, objectives)
+    tuned = tuned_form(run, leader)
     kaggle = MetricSettings()
     return {
         "run": run,
@@ -70,8 +71,9 @@ def _content(run: Run, leader: Trial | None, estimates: dict[int, float], strate
         "several_chains": len({trial.chain for trial in drawn}) > 1,
         "own_settings": {key: value for key, value in run.settings if value != getattr(kaggle, key)},
         "ranks": listed_ranks(run),
-        "compared": compared,
-        "importances": importances,
+        "tuned": tuned,
+        "importances": importances_of(run, tuned, objectives),
+        "groups": by_group(run) if run.finished else [],
         "enough_trials": ENOUGH_TRIALS,
         "progress": charts.progress(run, objectives) if objectives else None,
         "score_against_time": charts.score_against_time(run.ranking) if len(run.ranking) > 1 else None,
@@ -93,7 +95,7 @@ def _apply_command(run: Run, strategy: Path) -> str:
 def listed_ranks(run: Run) -> list[tuple[int | None, Trial]]:
     """The top of the ranking, each baseline and the best of each chain, with their ranks.
 
-    A winner that lost steps stands above them without one.
+    A winner that was simplified stands above them without one.
     """
     ranks = list(enumerate(run.ranking, 1))
     chains: dict[str, int] = {}
@@ -102,7 +104,7 @@ def listed_ranks(run: Run) -> list[tuple[int | None, Trial]]:
             chains.setdefault(trial.chain, rank)
     firsts = list(chains.values())[:_MOST_CHAINS]
     listed = [(rank, trial) for rank, trial in ranks if rank <= _TOP or trial.baseline or rank in firsts]
-    return [(None, run.winner), *listed] if run.finished and run.winner.dropped else [*listed]
+    return [(None, run.winner), *listed] if run.finished and run.winner.simplified else [*listed]
 
 
 @dataclass(frozen=True)
@@ -141,27 +143,33 @@ class Importance:
     share: float
     searched: str
     best: Value | None
-    """In the chain's best trial; None if that trial does not use the parameter."""
+    """In the winner; None if that does not use the parameter."""
     at_edge: bool
 
 
-def importances_of(run: Run, objectives: Mapping[int, float]) -> tuple[list[Trial], list[Importance]]:
-    """The trials and their parameters' shares, in the best chain that has enough: two chains' are not comparable.
+def tuned_form(run: Run, leader: Trial | None) -> Trial | None:
+    """The leader as a trial of a chain. For a baseline that no chain starts from, the best trial stands in."""
+    if leader is None or not leader.baseline:
+        return leader
+    drawn = [trial for trial in run.trials if not trial.baseline and trial.objective is not None]
+    key = run.trials[leader.number].key
+    return max(drawn, key=lambda trial: (trial.key == key, trial.objective), default=None)
+
+
+def importances_of(run: Run, best: Trial | None, objectives: Mapping[int, float]) -> list[Importance]:
+    """Of the parameters of the chain that `best` is from, if that has enough trials.
 
     `objectives`, by trial number, include pruned trials' estimates: without them only good values would be seen.
     """
-    by_chain: dict[str, list[Trial]] = {}
-    drawn = [trial for trial in run.trials if not trial.baseline and trial.number in objectives]
-    for trial in sorted(drawn, key=lambda trial: (trial.objective is None, -objectives[trial.number])):
-        by_chain.setdefault(trial.chain, []).append(trial)
-    for chain, trials in by_chain.items():
-        if len(trials) >= ENOUGH_TRIALS and len({objectives[trial.number] for trial in trials}) > 1:
-            rows = []
-            for name, share in _shares(trials, objectives, run.distributions).items():
-                best = trials[0].parameters.get(name)
-                rows.append(_describe(name.removeprefix(f"{chain}."), share, run.distributions[name], best))
-            return trials, rows
-    return [], []
+    if best is None:
+        return []
+    trials = [t for t in run.trials if not t.baseline and t.chain == best.chain and t.number in objectives]
+    if len(trials) < ENOUGH_TRIALS or len({objectives[trial.number] for trial in trials}) == 1:
+        return []
+    return [
+        _describe(name.removeprefix(f"{best.chain}."), share, run.distributions[name], best.parameters.get(name))
+        for name, share in _shares(trials, objectives, run.distributions).items()
+    ]
 
 
 def _shares(
@@ -169,7 +177,7 @@ def _shares(
 ) -> dict[str, float]:
     with quiet_optuna():
         study = optuna.create_study(direction="maximize")
-    study.add_trials(as_optuna_trial(trial, distributions, objectives[trial.number]) for trial in trials)
+    study.add_trials(as_optuna_trial(trial.parameters, distributions, objectives[trial.number]) for trial in trials)
     evaluator = PedAnovaImportanceEvaluator(target_quantile=max(0.1, _FEWEST_GOOD_TRIALS / len(trials)))
     with warnings.catch_warnings(action="ignore"):  # about optional steps that few trials took
         return optuna.importance.get_param_importances(study, evaluator=evaluator)

@@ -1,13 +1,15 @@
 """A sweep's config: its keys, and checking all that it names before any work starts."""
 
+import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
+from optuna.samplers import BaseSampler
 from pydantic import BeforeValidator, Field
 
 from ..errors import InputError, known_name, plain_name
@@ -19,7 +21,7 @@ from ..strategy.catalogue import FAMILIES, family_members, load_modules, names_a
 from ..strategy.chain import Strategy
 from ..volumes.cases import Cases, find_cases
 from ..volumes.fusion import Fusion
-from .space import Chain, StepSpace, Variable
+from .space import Chain, Point, StepSpace, Variable
 from .space_yaml import ChainReader, find_for_sources, read_fusion
 from .split import hold_out, read_groups
 from .trials import RunCase
@@ -28,14 +30,17 @@ FORMAT = 1
 DEFAULT_TRIALS = 96
 MAX_TRIALS = 1_000_000
 MAX_CHAINS = 200
+SAMPLERS = ("tpe", "random", "grid")
 MODULES = "modules"
 """The folder of a run that holds its copies of the user's modules."""
 
+_log = logging.getLogger(__name__)
 _LARGEST_WHOLE_GRID = 10_000
 _PATH_KEYS = ("predictions", "labels", "cases", "groups")
 
 _AnyCase = BeforeValidator(lambda value: plain_name(value) if isinstance(value, str) else value)
 _OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
+_Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 _Seconds = Annotated[float, Field(gt=0, strict=True)]
 
 
@@ -55,8 +60,9 @@ class SweepConfig(Schema):
     fusion: Any = None
     baselines: Annotated[tuple[str, ...], _OneOrMore] = ("published", "default")
 
-    sampler: Annotated[Literal["tpe", "random", "grid"], _AnyCase] = "tpe"
-    seed: Annotated[int, Field(ge=0, strict=True)] = 0
+    sampler: Any = "tpe"
+    """One of `SAMPLERS` or, from Python, any of Optuna's."""
+    seed: _Seed = 0
     trials: Annotated[int, Field(ge=0, le=MAX_TRIALS, strict=True)] | None = None
     time_budget: _Seconds | None = None
     max_seconds: _Seconds | None = None
@@ -64,6 +70,7 @@ class SweepConfig(Schema):
     shortlist: Annotated[int, Field(ge=1, le=100, strict=True)] = 6
 
     holdout: Annotated[float, Field(ge=0, lt=1, strict=True)] = 0.25
+    split_seed: _Seed = 0
     groups: Path | None = None
     group_column: str | None = None
 
@@ -78,6 +85,18 @@ class SweepConfig(Schema):
         except pydantic.ValidationError:
             other = "a list of ids in quotes" if info.field_name == "cases" else "{source name: path, ...}"
             raise ValueError(f"must be a path, or {other}") from None
+
+    @pydantic.field_validator("sampler")
+    @classmethod
+    def _known_sampler(cls, sampler: object) -> object:
+        return sampler if isinstance(sampler, BaseSampler) else known_name("sampler", str(sampler), SAMPLERS)
+
+    @pydantic.field_validator("metric")
+    @classmethod
+    def _some_dimension(cls, metric: MetricSettings) -> MetricSettings:
+        if not metric.dims:
+            raise ValueError("dims is empty; to leave TopoScore out, write combine_weights: [0, 1, 1]")
+        return metric
 
     def located(self, folder: Path) -> "SweepConfig":
         """With its paths made absolute, taking them as relative to `folder`."""
@@ -103,6 +122,8 @@ def load_config(source: PathLike | Mapping[str, Any], options: Mapping[str, Any]
     document.check_format(FORMAT)
     config = document.validate(SweepConfig).located(document.path.parent)
     given = {plain_name(key): value for key, value in options.items() if value is not None}
+    if "time_budget" in given:
+        given.setdefault("trials", None)  # or the config's count would end the run before the time that was asked for
     overrides = Document(Path("options"), given).validate(SweepConfig).located(Path())
     config = config.model_copy(update={key: getattr(overrides, key) for key in given})
     for key in ("predictions", "labels"):
@@ -142,6 +163,10 @@ class Setup:
     def search_ids(self) -> list[str]:
         return [case.id for case in self.cases if not case.held_out]
 
+    def locate(self, strategy: Strategy) -> Point | None:
+        """The strategy as a point of the first chain that can give it."""
+        return next(filter(None, (chain.locate(strategy) for chain in self.chains)), None)
+
     @property
     def inputs(self) -> list[Path]:
         predictions = self.config.predictions
@@ -163,10 +188,10 @@ class Setup:
         return copies
 
     @property
-    def operations(self) -> dict[str, Operation]:
+    def operations(self) -> list[Operation]:
         used = [step.operation for baseline in self.baselines for step in baseline.steps]
         used += [node.operation for chain in self.chains for node in chain.walk() if isinstance(node, StepSpace)]
-        return {operation.name: operation for operation in used}
+        return list(dict.fromkeys(used))
 
 
 def set_up(loaded: LoadedConfig) -> Setup:
@@ -187,13 +212,32 @@ def set_up(loaded: LoadedConfig) -> Setup:
     load_modules(modules, Path())  # a run knows operations by name, so this refuses two that share one
     trials = _count_trials(config, chains, document)
     cases = _split(config, found)
-    return Setup(config, cases, found.unused_labels, tuple(chains), baselines, tuple(dict.fromkeys(modules)), trials)
+    setup = Setup(config, cases, found.unused_labels, tuple(chains), baselines, tuple(dict.fromkeys(modules)), trials)
+    _check_users_operations(setup, document)
+    return setup
+
+
+def _check_users_operations(setup: Setup, document: Document) -> None:
+    """A run stores an operation by its name, and best.yaml finds it through the modules that the run names."""
+    seen: dict[str, Operation] = {}
+    for operation in setup.operations:
+        name, file = operation.name, operation.function.__code__.co_filename
+        other = seen.setdefault(name, operation)
+        if other.origin != operation.origin:
+            files = f"{other.function.__code__.co_filename} and {file}"
+            raise InputError(f"{document.path}: two different operations are named {name!r}, in {files}; rename one")
+        package = operation.function.__module__.partition(".")[0]
+        is_named = any(module == file or module.partition(".")[0] == package for module in setup.modules)
+        if operation.family == "user" and not is_named:
+            _log.warning(
+                "The operation %r is not from a file under `modules`. If it wins, best.yaml will load only in a "
+                "program that defines it too. To apply it anywhere, put it in a file and name that under `modules`.",
+                name,
+            )
 
 
 def _read_baselines(config: SweepConfig, document: Document, sources: Sequence[str]) -> tuple[Strategy, ...]:
     baselines: dict[str, Strategy] = {}
-    # Spelt out, so that a baseline that wins says in best.yaml what it was run on.
-    even = Fusion.of("mean", dict.fromkeys(sources, 1)) if len(sources) > 1 else None
     for index, name in enumerate(config.baselines):
         with document.at("baselines", index):
             if plain_name(name) == "published":
@@ -201,8 +245,18 @@ def _read_baselines(config: SweepConfig, document: Document, sources: Sequence[s
             else:
                 strategy = find_for_sources(name, document.path.parent, sources)
                 strategies = [replace(strategy, name=name) if names_a_file(name) else strategy]
-        baselines |= {strategy.name: replace(strategy, fusion=strategy.fusion or even) for strategy in strategies}
-    return tuple(baselines.values())
+        baselines |= {strategy.name: strategy for strategy in strategies}
+    return tuple(baselines.values() if len(sources) == 1 else _on_sources(baselines, sources))
+
+
+def _on_sources(baselines: Mapping[str, Strategy], sources: Sequence[str]) -> Iterator[Strategy]:
+    """Each baseline on the plain mean. A fusion must also beat each model alone: under `default`, if that is one."""
+    for strategy in baselines.values():
+        yield replace(strategy, fusion=strategy.fusion or Fusion.of("mean", dict.fromkeys(sources, 1)))
+    for strategy in [baselines["default"]] if "default" in baselines else baselines.values():
+        for source in () if strategy.fusion else sources:
+            alone = Fusion.of("mean", {name: float(name == source) for name in sources})
+            yield replace(strategy, name=f"{strategy.name} on {source}", fusion=alone)
 
 
 class _ChainEntry(Schema):
@@ -263,5 +317,5 @@ def _split(config: SweepConfig, cases: Cases) -> tuple[RunCase, ...]:
             f"{config.groups}: every case is in the group {groups[ids[0]]!r}, so no group can be held out; "
             "leave out `groups` to hold out single cases"
         )
-    held = hold_out(groups or {case: case for case in ids}, config.holdout, config.seed)
+    held = hold_out(groups or {case: case for case in ids}, config.holdout, config.split_seed)
     return tuple(RunCase(case, case.id in held, groups.get(case.id)) for case in cases)

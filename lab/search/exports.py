@@ -43,7 +43,7 @@ def export(run: Run, claim: Claim) -> None:
 def _description(run: Run) -> str:
     winner = run.winner
     held_out = f", {winner.held_out.score:.4f} held out" if winner.held_out else ""
-    return f"The winner of a sweep ({winner.name}): {winner.search.score:.4f} on its search cases{held_out}."
+    return f"The winner of a sweep ({run.headline}): {winner.search.score:.4f} on its search cases{held_out}."
 
 
 def _score_rows(run: Run) -> Iterator[list[object]]:

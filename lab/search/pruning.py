@@ -10,10 +10,8 @@ import numpy as np
 from .trials import Result, Trial, state_of
 
 _FEWEST_CASES = 4
-# A trial stops unless, this many standard errors above its mean difference so far, it would win by the margin.
-# A test of significance would never stop the near ties that make up most of a search's later rounds.
-_STANDARD_ERRORS = 0.5
-_MARGIN = 0.0005
+# A trial stops if it would still trail this many standard errors above its mean difference so far.
+_STANDARD_ERRORS = 1.5
 
 
 Results = Mapping[int, Mapping[str, Result]]
@@ -35,10 +33,13 @@ def stages(cases: int) -> list[int]:
 
 
 def is_beaten(differences: np.ndarray, total: int) -> bool:
-    """Whether a trial that differs so from its rival on some of `total` cases is unlikely to win on all of them."""
+    """Whether a trial that differs so from its rival on some of `total` cases is unlikely to win on all of them.
+
+    One that ties or leads never is: close settings give the same mask on most cases, and may be far apart on the rest.
+    """
     seen = len(differences)
     error = differences.std(ddof=1) * math.sqrt((1 - seen / total) / seen)
-    return bool(differences.mean() + _STANDARD_ERRORS * error < _MARGIN)
+    return bool(differences.mean() + _STANDARD_ERRORS * error < 0)
 
 
 def race(

@@ -20,7 +20,7 @@ from .storage import FILE_NAME, Storage
 Identity = dict[str, dict[str, str]]
 """For each kind of thing that a run depends on, a value or a digest by name."""
 
-_SETTINGS = ("sampler", "seed", "prune", "holdout", "max_seconds", "objective", "encoding")
+_SETTINGS = ("sampler", "seed", "prune", "holdout", "split_seed", "max_seconds", "objective", "encoding")
 _CODE, _DATA = "the code of", "the data of case"
 _MOST_NAMED = 12
 
@@ -41,11 +41,7 @@ def begin(claim: Claim, setup: Setup) -> None:
     with Storage.open(claim.folder) as storage:
         identity = _checked_identity(claim.folder, setup, storage)
         claim.check([BEST, SCORES, STUDY])
-        for name, copy in setup.module_copies.items():
-            if name != copy:
-                claim.reserve(MODULES)
-                with replacing(claim.folder / copy) as draft:
-                    shutil.copyfile(name, draft)
+        _copy_modules(claim, setup, keep=bool(storage.scored_cases()))
         storage.set_facts(
             identity=identity,
             config=json.loads(setup.config.model_dump_json(fallback=str)),
@@ -53,6 +49,18 @@ def begin(claim: Claim, setup: Setup) -> None:
             distributions={v.name: distribution_to_json(v.distribution) for v in setup.variables if not v.is_fixed},
             unused_labels=setup.unused_labels,
         )
+
+
+def _copy_modules(claim: Claim, setup: Setup, *, keep: bool) -> None:
+    """best.yaml runs the copies, so one that was edited after anything was scored is neither trusted nor replaced."""
+    for name, copy in setup.module_copies.items():
+        if name == copy:
+            continue
+        path = claim.reserve(MODULES).parent / copy
+        if keep and path.exists() and path.read_bytes() != Path(name).read_bytes():
+            raise InputError(f"{path}: has changed since the sweep copied it from {name}; move it away")
+        with replacing(path) as draft:
+            shutil.copyfile(name, draft)
 
 
 def _checked_identity(folder: Path, setup: Setup, storage: Storage) -> Identity:
@@ -87,13 +95,13 @@ def _identity_of(setup: Setup, fingerprints: Mapping[str, str]) -> Identity:
     }
     return {
         _CODE: {"sheetlab": package_digest()},
-        "the config's": {key: repr(getattr(setup.config, key)) for key in _SETTINGS},
+        "the config's": {key: str(getattr(setup.config, key)) for key in _SETTINGS},
         "the metric's": {key: repr(value) for key, value in setup.config.metric},
         "the baseline": {baseline.name: digest(str(baseline)) for baseline in setup.baselines},
         "the steps of the chain": {chain.name: _outline(chain) for chain in setup.chains},
         "the order of the": {"chains": digest(*(chain.name for chain in setup.chains))},
         "the range of": {v.name: digest(distribution_to_json(v.distribution), str(v.start)) for v in setup.variables},
-        "the operation": {name: operation.digest() for name, operation in setup.operations.items()},
+        "the operation": {operation.name: operation.digest() for operation in setup.operations},
         "the module": modules,
         _DATA: data,
         "the group of case": {case.id: case.group for case in setup.cases if case.group},

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from ..errors import InputError, unknown_name
 from ..io.documents import Document
 from ..io.files import PathLike
-from ..metrics.bootstrap import ENOUGH_CASES, Gain
+from ..metrics.bootstrap import Gain
 from ..metrics.composite import MetricSettings, Score, mean_score
 from ..strategy.catalogue import read_strategy
 from ..strategy.chain import Strategy
+from . import verdicts
 from .pruning import differences, is_beaten, objectives
 from .storage import FILE_NAME, PREDICTION, Storage
 from .trials import Conclusion, Result, RunCase, Trial, each_once, objective_of, ranked, state_of
@@ -39,15 +40,21 @@ class StepEffect:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Winner(Trial):
-    """The strategy in best.yaml: a trial, less the `dropped` steps. `effects` has one entry for each step it keeps."""
+    """The strategy in best.yaml: a baseline, or a trial without the steps and changes that made no clear difference."""
 
     search: Score
+    simplified: bool
+    """Whether it differs from the trial of its number."""
     dropped: tuple[str, ...]
+    """The steps that it lost."""
     effects: tuple[StepEffect, ...]
+    """One for each of its steps, in order."""
+    source_effects: tuple[StepEffect, ...]
+    """One for each model, if the run has several. One with no weight adds 0, and the only one with weight has None."""
 
     @property
     def name(self) -> str:
-        return f"{super().name}, simplified" if self.dropped else super().name
+        return f"{super().name} simplified" if self.simplified else super().name
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,44 +145,70 @@ class Run:
     def winner(self) -> Winner:
         conclusion = self._concluded()
         trial = self.trials[conclusion.trial]
-        with Storage.open(self.path) as storage:
-            best = self._with_means(storage, replace(trial, key=conclusion.winner))
-            effects = []
-            for step, (key, without) in zip(best.steps, conclusion.without, strict=True):
-                other = self._with_means(storage, replace(trial, key=key)).search if key else None
-                adds = best.search.score - other.score if best.search and other else None
-                effects.append(StepEffect(step, without, adds))
-        return Winner(**vars(best), dropped=tuple(conclusion.dropped), effects=tuple(effects))
+        if conclusion.parameters is not None:
+            trial = replace(trial, parameters=conclusion.parameters)
+        best = self._variant(trial, conclusion.winner)
+
+        def adds(key: int | None) -> float | None:
+            other = self._variant(trial, key).search if key else None
+            return best.search.score - other.score if best.search and other else None
+
+        steps = zip(best.steps, conclusion.without, strict=True)
+        weights, keys = best.data.get("fusion", {}).get("weights", {}), dict(conclusion.without_sources)
+        return Winner(
+            **vars(best),
+            simplified=best.key != trial.key,
+            dropped=tuple(conclusion.dropped),
+            effects=tuple(StepEffect(step, without, adds(key)) for step, (key, without) in steps),
+            source_effects=tuple(
+                StepEffect(name, "left out", adds(keys.get(name)) if weight else 0.0)
+                for name, weight in weights.items()
+            ),
+        )
+
+    @cached_property
+    def incumbent(self) -> Trial | None:
+        """The baseline that the search had to beat: the best on all the cases."""
+        number = self._concluded().incumbent
+        if number is None:  # a run of format 1 went by the search cases
+            return next((trial for trial in self.ranking if trial.baseline), None)
+        return self.trials[number]
+
+    @cached_property
+    def refused(self) -> Trial | None:
+        """What the search put forward, if that did not hold up against the incumbent."""
+        if refused := self._concluded().refused:
+            return self._variant(self.trials[refused[0]], refused[1])
+        return None
 
     @cached_property
     def gains(self) -> tuple[Gain, ...]:
-        """Over each baseline, the strongest on the search cases first. Empty if no case was held out."""
-        ours, gains = self.scores(self.winner), []
-        for baseline in sorted(
-            self.baselines, key=lambda trial: (trial.key != self.winner.key, -(trial.objective or 0))
-        ):
-            if baseline.held_out:
-                theirs = self.scores(baseline)
-                differences = [ours[case].score - theirs[case].score for case in self.held_out_ids]
-                gains.append(Gain.of(baseline.name, differences, same=baseline.key == self.winner.key))
-        return tuple(gains)
+        """The winner's over each baseline on the held-out cases, the incumbent first. Empty if none was held out."""
+        scored = [trial for trial in self.baselines if trial.held_out]
+        scored.sort(key=lambda trial: (trial is not self.incumbent, -float(trial.objective or 0)))
+        return tuple(self.gain(self.winner, baseline, self.held_out_ids) for baseline in scored)
+
+    def gain(self, trial: Trial, baseline: Trial, cases: Sequence[str]) -> Gain:
+        """One trial's official mean less another's, on cases that both were scored on."""
+        ours, theirs = self.scores(trial), self.scores(baseline)
+        gains = [ours[case].score - theirs[case].score for case in cases]
+        return Gain.of(baseline.name, gains, same=baseline.key == trial.key)
+
+    @property
+    def headline(self) -> str:
+        """What the winner is, and how it differs from `default`."""
+        return verdicts.headline(self)
 
     @property
     def verdict(self) -> str:
-        """What can and cannot be concluded, in a sentence or two."""
-        if not self.winner.held_out:
-            return "No case was held out, so the winner was scored only on what chose it. Expect less on new cases."
-        if not self.gains:
-            return "No baseline was scored, so there is no gain to report."
-        groups = sorted({case.group for case in self.cases if case.held_out and case.group})
-        scope = f" The held-out cases speak only for their groups: {', '.join(groups)}." if 0 < len(groups) < 6 else ""
-        return _explain(self.gains[0]) + scope
+        """What can and cannot be concluded, in a few sentences."""
+        return verdicts.verdict(self)
 
     @cached_property
     def shortlist(self) -> tuple[Trial, ...]:
         """The winner, trials that do well where it does not, and the baselines within `max_seconds`.
 
-        Each is a different strategy, and has `scores` and `features` on every case. Held-out cases did not pick them.
+        Each is a different strategy, and has `scores` and `features` on every case.
         """
         trials = [self.trials[number] for number in self._concluded().shortlist]
         named = {baseline.key: baseline for baseline in self.baselines}
@@ -207,6 +240,10 @@ class Run:
     def reweighted(self, settings: MetricSettings) -> "Run":
         """The same trials with their scores combined in another way. It has no winner: none was chosen for them."""
         return Run(self.path, settings, self._facts, None)
+
+    def _variant(self, trial: Trial, key: int) -> Trial:
+        with Storage.open(self.path) as storage:
+            return self._with_means(storage, replace(trial, key=key))
 
     def _concluded(self) -> Conclusion:
         if self._conclusion is None:
@@ -245,18 +282,6 @@ class Run:
             seconds=fmean(result.seconds for result in results.values()) if results else None,
             error=errors[0] if errors else "",
         )
-
-
-def _explain(gain: Gain) -> str:
-    """The verdict on the gain over the strongest baseline, in plain words."""
-    cases = f"{gain.cases} held-out case" + ("" if gain.cases == 1 else "s")
-    return {
-        "better": f"The gain holds up: {gain} on {cases}.",
-        "worse": f"The winner did not hold up: {gain} on {cases}. Use {gain.baseline} instead.",
-        "within noise": f"The gain is within noise: {gain} on {cases}. {gain.baseline} may be just as good.",
-        "too few cases": f"Too few cases to tell a gain from noise: {gain} on {cases}; it takes {ENOUGH_CASES}.",
-        "same strategy": f"Nothing that was tried beat the baseline {gain.baseline} on the search cases.",
-    }[gain.verdict]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from ..registry.operation import Operation
@@ -16,6 +15,8 @@ from ..volumes.fusion import Fusion
 
 @dataclass(frozen=True)
 class Variable:
+    """One thing that a sweep may vary, and the values that it may take."""
+
     name: str
     distribution: CategoricalDistribution | FloatDistribution | IntDistribution
     start: Value
@@ -37,26 +38,34 @@ class Variable:
     @property
     def size(self) -> float:
         """How many values it has; infinite for a range without a step."""
-        if isinstance(range_ := self.distribution, CategoricalDistribution):
+        range_ = self.distribution
+        if isinstance(range_, CategoricalDistribution):
             return len(range_.choices)
         if range_.step:
             return round((range_.high - range_.low) / range_.step) + 1
         return 1 if self.is_fixed else math.inf
 
-    def moved(self, value: Any, rng: np.random.Generator) -> Any:
-        """Another of its values: any other choice, or a number that is more often near than far."""
-        if isinstance(range_ := self.distribution, CategoricalDistribution):
-            others = [choice for choice in range_.choices if choice != value]
-            return others[rng.integers(len(others))]
-        share = rng.choice([-1, 1]) * math.exp(rng.uniform(math.log(0.03), math.log(0.7)))
+    def allows(self, value: Any) -> bool:
+        """Whether the value lies in its range, on a step or not."""
+        range_ = self.distribution
+        if isinstance(range_, CategoricalDistribution):
+            return value in range_.choices
+        return bool(range_.low <= value <= range_.high) or value == self.start
+
+    def distance(self, one: Any, other: Any) -> float:
+        """How far apart two of its values are, from 0 to 1."""
+        range_ = self.distribution
+        if one == other:
+            return 0.0
+        if isinstance(range_, CategoricalDistribution) or one is None or other is None:
+            return 1.0
         if range_.log:
-            return nearest(range_, value * (range_.high / range_.low) ** share)
-        return nearest(
-            range_, value + math.copysign(max(abs(share) * (range_.high - range_.low), range_.step or 0), share)
-        )
+            return abs(math.log(one / other)) / math.log(range_.high / range_.low)
+        return float(abs(one - other) / (range_.high - range_.low))
 
     def value_at(self, index: int) -> Any:
-        if isinstance(range_ := self.distribution, CategoricalDistribution):
+        range_ = self.distribution
+        if isinstance(range_, CategoricalDistribution):
             return range_.choices[index]
         return round(range_.low + index * (range_.step or 0), 10)
 
@@ -121,8 +130,6 @@ class Chain:
     name: str
     nodes: tuple[Node, ...]
     fusion: FusionSpace | None
-    has_start: bool
-    """Whether it builds on a named strategy, whose own values deserve the first trial."""
 
     def point(self, choose: Callable[[Variable], Any]) -> Point:
         """Ask `choose` for each variable that matters. Raises `InputError` if an operation refuses the combination."""
@@ -144,11 +151,33 @@ class Chain:
         fusion = self.fusion.build(value_of) if self.fusion else None
         return Point(self.name, parameters, Strategy(self.name, tuple(steps(self.nodes)), fusion))
 
+    def point_near(self, values: Mapping[str, Value]) -> Point:
+        """The point with these values, and the starting value of any other variable."""
+        return self.point(lambda variable: values.get(variable.name, variable.start))
+
+    def locate(self, strategy: Strategy) -> Point | None:
+        """The strategy as a point of this chain, if it is one."""
+        fused: dict[str, Value] = {}
+        if self.fusion and strategy.fusion:
+            weights = dict(strategy.fusion.weights)
+            fused = {variable.name: weights.get(name, 0.0) for name, variable in self.fusion.weights.items()}
+            fused[self.fusion.how.name] = (
+                strategy.fusion.how if len(strategy.fusion.sources) > 1 else self.fusion.how.start
+            )
+            if not all(variable.allows(fused[variable.name]) for variable in self.fusion.variables):
+                return None
+        for values in _matches(self.nodes, strategy.steps):
+            point = self.point_near(fused | values)
+            if point.strategy == strategy:
+                return point
+        return None
+
     def walk(self) -> Iterator[Node]:
         """Every node, on every branch."""
         pending = list(reversed(self.nodes))
         while pending:
-            yield (node := pending.pop())
+            node = pending.pop()
+            yield node
             if isinstance(node, Branch):
                 pending += reversed([inner for option in node.options.values() for inner in option])
 
@@ -164,13 +193,30 @@ class Chain:
         """How many combinations it has."""
         return _size(self._factors)
 
-    def values_at(self, index: int) -> dict[str, Value]:
-        """The variables' values in the combination of that number."""
-        return _values_at(self._factors, index)
+    def point_at(self, index: int) -> Point:
+        """The combination of that number."""
+        return self.point_near(_values_at(self._factors, index))
 
     @property
     def _factors(self) -> list[Variable | Branch]:
         return [*(self.fusion.variables if self.fusion else []), *_factors(self.nodes)]
+
+
+def _matches(nodes: Sequence[Node], steps: Sequence[Step]) -> Iterator[dict[str, Value]]:
+    """The values of the variables under which `nodes` give `steps`."""
+    if not nodes:
+        if not steps:
+            yield {}
+        return
+    node, *rest = nodes
+    if isinstance(node, Branch):
+        for label, option in node.options.items():
+            yield from ({node.variable.name: label} | values for values in _matches([*option, *rest], steps))
+    elif steps and steps[0].name == node.operation.name:
+        given = [(node.variables[name], value) for name, value in steps[0].values]
+        if all(variable.allows(value) for variable, value in given):
+            own = {variable.name: value for variable, value in given}
+            yield from (own | values for values in _matches(rest, steps[1:]))
 
 
 def _factors(nodes: Sequence[Node]) -> list[Variable | Branch]:

@@ -20,6 +20,7 @@ from ..volumes.cases import check_fusion
 from ..volumes.fusion import WAYS, Fusion
 from .space import Branch, Chain, FusionSpace, Node, StepSpace, Variable
 
+_MOST_STEPS = 10**6
 _WAY = Parameter("how", str, "mean", choices=WAYS)
 _WEIGHT = Parameter("weight", float, 1.0, Range(0, 1e6, search=(0, 1), step=0.1))
 
@@ -63,11 +64,15 @@ def _read_span(parameter: Parameter, data: Mapping[str, Any]) -> FloatDistributi
     low, high = float(parameter.check(span.min)), float(parameter.check(span.max))
     if low > high:
         raise InputError(f"min ({span.min}) is above max ({span.max})")
-    log = parameter.range.log and low > 0 and not span.step if span.log is None else span.log
+    log = span.log
+    if log is None:
+        log = parameter.range.log and low > 0 and not span.step
     if log and (span.step or low <= 0):
         raise InputError("a log range needs a min above 0, and takes no step")
     if parameter.type is int and span.step and not span.step.is_integer():
         raise InputError(f"the step of {parameter.name} must be a whole number, not {span.step}")
+    if span.step and (high - low) / span.step > _MOST_STEPS:
+        raise InputError(f"a step of {span.step:g} gives over {_MOST_STEPS:,} values; widen it, or leave it out")
     usual = parameter.range.step
     fits = usual and round((high - low) / usual, 6).is_integer()
     return _numbers(parameter.type, low, high, span.step or (usual if fits else None), log)
@@ -125,7 +130,7 @@ class ChainReader:
             for kind in sorted(self._kind):
                 require_mask(kind)
         own = next((strategy.fusion for strategy in self.strategies if strategy.fusion), None)
-        return Chain(name, nodes, _starting_at(fusion, own) if fusion and own else fusion, bool(self.strategies))
+        return Chain(name, nodes, _starting_at(fusion, own) if fusion and own else fusion)
 
     def _nodes(self, data: object, place: Place) -> tuple[Node, ...]:
         """One step, or a list of them."""
@@ -159,6 +164,9 @@ class ChainReader:
             name: default_variable(f"{label}.{name}", parameter, own.get(name, parameter.default))
             for name, parameter in operation.parameters.items()
         }
+        if operation.safeguard:  # its switches guard against faults that the search cases may not show
+            switches = [name for name, parameter in operation.parameters.items() if parameter.type is bool]
+            variables |= {name: Variable.among(variables[name].name, [variables[name].start]) for name in switches}
         for key, values in given.items():
             with self._document.at(*place, operation.name, key):
                 parameter = operation.parameter(key)

@@ -1,7 +1,9 @@
 """Which cases are held out of the search."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +25,23 @@ def read_groups(path: Path, column: str | None, ids: Sequence[str]) -> dict[str,
         rows = {unpadded[name]: row for name, row in rows.items() if name.isdigit() and name in unpadded} | rows
     if missing := [case for case in ids if case not in rows]:
         raise InputError(f"{path}: no row for case {some(missing)}; every case needs a group")
-    return {case: rows[case][column] for case in ids}
+    spellings: dict[str, str] = {}
+    groups = {}
+    for case in ids:
+        typed = rows[case][column].strip()
+        if not typed:
+            raise InputError(f"{path}: the {column} of case {case!r} is empty; every case needs a group")
+        groups[case] = spellings.setdefault(_plain_group(typed), typed)
+    return groups
+
+
+def _plain_group(typed: str) -> str:
+    """The same for every spelling of one scroll, since two would put it on both sides of the split."""
+    text = "".join(unicodedata.normalize("NFKC", typed).casefold().split())
+    try:
+        return str(Decimal(text.replace(",", ".")).normalize())  # a spreadsheet or pandas may write 26002 as 26002.0
+    except ArithmeticError:
+        return "".join(filter(str.isprintable, text))
 
 
 def hold_out(groups: Mapping[str, str], share: float, seed: int) -> set[str]:

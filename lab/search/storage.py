@@ -14,7 +14,8 @@ from ..io.files import replacing
 from ..metrics.composite import Score
 from .trials import Conclusion, Result, Trial
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has the same tables. Its conclusion lacks the fields that have defaults."""
 FILE_NAME = "run.db"
 PREDICTION = 0
 """The key under which features of the prediction itself are stored."""

@@ -20,7 +20,7 @@ from .exports import export
 from .pruning import case_order, race, stages
 from .resuming import RUN, begin
 from .run import Run
-from .samplers import ROUND_SIZE, ChainSampler, GridSampler, quiet_optuna
+from .samplers import ROUND_SIZE, Grid, Study, quiet_optuna
 from .scoring import Scoring, forget_case
 from .space import Point
 from .storage import Storage
@@ -78,30 +78,38 @@ class Search:
 
     def rounds(self, deadline: float | None) -> Iterator[None]:
         """Yield after the baselines, and after each round. No round starts that would end after `deadline`."""
-        config, chains = self._setup.config, self._setup.chains
         if not self.baselines:
             self.baselines = self._score_baselines()
         yield
-        sampler = (
-            GridSampler(chains, config.seed, len(self.drawn))
-            if config.sampler == "grid"
-            else ChainSampler(chains, config.seed, learns=config.sampler == "tpe")
-        )
+        sampler = None
         last_seconds = 0.0
         self._require_a_result()
         while len(self.drawn) < self._setup.trials:
             started = time.monotonic()
             if deadline is not None and started + last_seconds > deadline and (self.drawn or self.baselines):
                 return
+            sampler = sampler or self._resumed_sampler()
             finished, begun = divmod(len(self.drawn), ROUND_SIZE)
-            count = min(ROUND_SIZE - begun, self._setup.trials - len(self.drawn))
-            points = sampler.draw(finished + 1, self.drawn[: finished * ROUND_SIZE], begun, count)
+            points = sampler.ask(min(ROUND_SIZE, self._setup.trials - finished * ROUND_SIZE))[begun:]
             if not points:
                 return
             self.drawn += self._score_round(finished + 1, points)
+            sampler.tell(self.drawn[finished * ROUND_SIZE :])
             yield
             self._require_a_result()
             last_seconds = time.monotonic() - started
+
+    def _resumed_sampler(self) -> Study | Grid:
+        """In the state that the stored rounds left it in. Going through them again works for any sampler."""
+        config, chains = self._setup.config, self._setup.chains
+        sampler = Grid(chains, config.seed) if config.sampler == "grid" else Study(chains, config.sampler, config.seed)
+        for baseline in self.baselines:
+            if point := self._setup.locate(self._scoring.strategy(baseline.key)):
+                sampler.tell([replace(baseline, chain=point.chain, parameters=point.parameters)])
+        for end in range(ROUND_SIZE, len(self.drawn) + 1, ROUND_SIZE):
+            sampler.ask(ROUND_SIZE)
+            sampler.tell(self.drawn[end - ROUND_SIZE : end])
+        return sampler
 
     def best_score(self) -> float | None:
         """The official mean of the trial that leads."""

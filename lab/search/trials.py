@@ -1,6 +1,6 @@
 """What a run records: its cases, its trials, their results and its conclusion."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -174,16 +174,25 @@ def best_by_chain(trials: Iterable[Trial]) -> dict[str, Trial]:
 
 @dataclass(frozen=True)
 class Conclusion:
-    """What a finished sweep decided."""
+    """What a finished sweep decided. Trials go by their numbers, and strategies by their keys."""
 
     trial: int
-    """The number of the trial that won."""
+    """The trial that won."""
     winner: int
-    """The key of its strategy, less the `dropped` steps."""
-    dropped: list[str]
-    without: list[tuple[int | None, str]]
-    """For each of the winner's steps, the key of the chain without it, and what stood in for it."""
-    shortlist: list[int]
-    """The numbers of the other trials that are scored on every case."""
+    """Its strategy, once simplified."""
+    dropped: Sequence[str]
+    """The steps that it lost."""
+    without: Sequence[tuple[int | None, str]]
+    """For each of the winner's steps, the strategy without it, and what stood in for it."""
+    shortlist: Sequence[int]
+    """The other trials that are scored on every case."""
     size: int
     """The config's `shortlist`."""
+    parameters: Mapping[str, Value] | None = None
+    """The winner's, once those that made no clear difference were set back to a baseline's."""
+    without_sources: Sequence[tuple[str, int]] = ()
+    """For each source that the winner fuses, the strategy without it."""
+    incumbent: int | None = None
+    """The baseline that the search had to beat."""
+    refused: tuple[int, int] | None = None
+    """The trial and strategy that the search put forward, if the incumbent won all the same."""

@@ -153,3 +153,13 @@ def test_bad_outputs_are_refused_before_any_work(tmp_path, cli):
         assert result.returncode == 1
         assert words in result.stderr
     assert [path.name for path in predictions.iterdir()] == ["a.npy"]
+
+
+@pytest.mark.parametrize("name", ["analysis.csv", "thresholds.csv", "analysis.html"])
+def test_a_users_file_in_the_output_is_kept(tmp_path, name):
+    predictions, out = save(tmp_path / "p", {"a": slabs()}), tmp_path / "out"
+    out.mkdir()
+    (out / name).write_text("mine")
+    with pytest.raises(sheetlab.InputError, match=f"{name}: exists"):
+        sheetlab.analyze(predictions, out=out, workers=0)
+    assert {path.name: path.read_text() for path in out.iterdir()} == {name: "mine"}

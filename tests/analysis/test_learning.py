@@ -22,7 +22,7 @@ def learn(examples, **options):
     return train(examples, dict.fromkeys(examples[0].scores, 1.0), **options)
 
 
-def tunnel_examples(count=12):
+def tunnel_examples(count=24):
     """`a` is better unless it leaves a tunnel; `twin` is nearly `a`, and `poor` never wins."""
     rng, examples = np.random.default_rng(0), []
     for index in range(count):
@@ -43,10 +43,13 @@ def test_it_picks_complementary_strategies_and_reads_their_outputs():
 
 
 def test_it_reads_the_prediction_where_outputs_look_alike():
-    examples = [example({"low": 0.7 - 0.01 * (t - 3), "high": 0.7}, thickness=t) for t in np.linspace(2, 4.5, 12)]
+    examples = [example({"low": 0.7 - 0.03 * (t - 3), "high": 0.7}, thickness=t) for t in np.linspace(2, 4.5, 60)]
     chooser = learn(examples).chooser
-    picks = [chooser.choose(PREDICTION | {"thickness": t}, examples[0].outputs).strategy for t in (0, 2.2, 4, 300)]
+    picks = [chooser.choose(PREDICTION | {"thickness": t}, examples[0].outputs).strategy for t in (1.9, 2.2, 4, 4.6)]
     assert picks == ["low", "low", "high", "high"]
+    for thickness in (1, 300):
+        choice = chooser.choose(PREDICTION | {"thickness": thickness}, examples[0].outputs)
+        assert choice.strategy == "high" and "unlike any that was learned from" in choice.reason
 
 
 def test_on_noise_it_mostly_falls_back_and_promises_no_gain():
@@ -73,6 +76,11 @@ def test_a_strategy_that_wins_one_case_is_not_picked_for_that_case():
     assert (plan.validation.chooser, plan.validation.hindsight) == (0.7, 0.705)
 
 
+def test_a_gain_within_noise_gives_the_single_best():
+    plan = learn(tunnel_examples(9))
+    assert plan.validation.chooser > plan.validation.single_best and plan.chooser is None
+
+
 def test_groups_stay_together():
     examples = [replace(e, group="xy"[i % 3 == 0]) for i, e in enumerate(tunnel_examples())]
     assert [({e.group for e in a}, {e.group for e in b}) for a, b in folds(examples)] == [
@@ -81,7 +89,7 @@ def test_groups_stay_together():
     ]
     plan = learn(examples)  # all the tunnels are in one group, so nothing learned from the other carries over
     assert (plan.chooser, plan.validation.grouped) == (None, True)
-    assert len(folds([replace(e, group="x") for e in examples])) == 12
+    assert len(folds([replace(e, group="x") for e in examples])) == 20
     many = tunnel_examples(45)
     assert sorted(id(e) for _, tested in folds(many) for e in tested) == sorted(map(id, many))
 

@@ -13,7 +13,7 @@ import sheetlab
 @sheetlab.operation
 def cut_sharply(probabilities: sheetlab.Probabilities) -> sheetlab.Mask:
     """A strict cut."""
-    return probabilities > 0.85
+    return probabilities > 0.9
 '''
 
 
@@ -148,8 +148,8 @@ def test_it_falls_back_to_the_single_best_and_says_so(learned, tmp_path):
 
 
 def test_fusion_and_users_operations_work_in_workers(tmp_path):
-    _, labels = write_mixed(tmp_path / "one", range(8))
-    write_mixed(tmp_path / "two", range(8))
+    _, labels = write_mixed(tmp_path / "one", range(12))
+    write_mixed(tmp_path / "two", range(12))
     sources = {name: tmp_path / name / "predictions" for name in ("one", "two")}
     (tmp_path / "sharp_operations.py").write_text(OPERATIONS)
     sharp = "modules: [sharp_operations.py]\nsteps: [cut_sharply, {remove_small_objects: {min_size: 200}}]"

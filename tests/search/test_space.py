@@ -6,7 +6,7 @@ import pytest
 from sheetlab import InputError
 from sheetlab.registry.operation import all_operations
 from sheetlab.search.config import load_config, set_up
-from sheetlab.search.samplers import ChainSampler, GridSampler
+from sheetlab.search.samplers import Grid, Study
 from sheetlab.strategy.catalogue import family_members, named_strategy
 
 
@@ -20,8 +20,8 @@ def read(base, tmp_path):
     return from_text
 
 
-def draw(setup, count, begun=0):
-    return ChainSampler(setup.chains, 0, learns=True).draw(1, [], begun, count)
+def draw(setup, count):
+    return Study(setup.chains, "tpe", 0).ask(count)
 
 
 def test_a_grid_holds_every_valid_combination_of_every_branch_once(read):
@@ -35,9 +35,10 @@ steps:
 """)
     cuts = ["threshold(level=0.3)", "threshold(level=0.4)", "threshold(level=0.5)", "hysteresis(low=0.4, high=0.7)"]
     tails = ["", *(f" > median_vote(rounds={rounds}) > keep_top_k(k=3)" for rounds in (1, 2))]
-    drawn = [str(point.strategy) for point in GridSampler(setup.chains, 5, 0).draw(1, [], 0, 99)]
+    drawn = [str(point.strategy) for point in Grid(setup.chains, 5).ask(99)]
     assert sorted(drawn) == sorted(map("".join, product(cuts, tails)))
-    assert [str(point.strategy) for point in GridSampler(setup.chains, 5, 7).draw(1, [], 0, 99)] == drawn[7:]
+    grid = Grid(setup.chains, 5)
+    assert [str(point.strategy) for point in grid.ask(7) + grid.ask(99)] == drawn
 
 
 def test_ranges_default_to_the_operations_own(read):
@@ -55,12 +56,39 @@ def test_named_strategies_are_first_tried_as_they_are(read):
     assert [point.strategy for point in draw(setup, len(expected))] == expected
 
 
+def test_every_chain_starts_from_its_defaults_and_keeps_its_safeguards(base):
+    setup = set_up(load_config("repair", {key: base[key] for key in ("predictions", "labels")}))
+    assert draw(setup, 1)[0].strategy == named_strategy("default")
+    for name in ("repair", "everything"):
+        setup = set_up(load_config(name, {key: base[key] for key in ("predictions", "labels")}))
+        assert not [v.name for v in setup.variables if ("tiles" in v.name or "use_repair" in v.name) and not v.is_fixed]
+
+
+def test_a_strategy_is_located_in_a_chain_that_can_give_it(read):
+    setup = read("steps: [{one_of: [hysteresis, threshold]}, {optional: median_vote}, {optional: median_vote}]")
+    assert all(setup.locate(point.strategy).strategy == point.strategy for point in draw(setup, 16))
+    assert setup.locate(named_strategy("raw")).parameters["threshold.level"] == 0.5
+    assert setup.locate(named_strategy("default")) is None
+    assert read("steps: [{threshold: {level: [0.3, 0.7]}}]").locate(named_strategy("raw")) is None
+
+
+def test_a_time_budget_that_is_asked_for_lifts_the_configs_count(read):
+    assert read("trials: 5\nsteps: [threshold]", time_budget=60).trials > 10_000
+    assert read("trials: 5\nsteps: [threshold]", time_budget=60, trials=7).trials == 7
+    assert read("trials: 5\ntime_budget: 60\nsteps: [threshold]").trials == 5
+
+
+def test_the_split_has_its_own_seed(read):
+    first, *others = (read("steps: [threshold]", **seed).search_ids for seed in ({}, {"seed": 1}, {"split_seed": 1}))
+    assert [ids == first for ids in others] == [True, False]
+
+
 def test_points_are_valid_new_and_the_same_however_many_are_drawn(read):
     setup = read("steps: [{hysteresis: {low: {min: 0.3, max: 0.9}, high: {min: 0.3, max: 0.9}}}]")
     points = draw(setup, 16)
     assert len({point.strategy for point in points}) == 16
     assert all(point.parameters["hysteresis.low"] <= point.parameters["hysteresis.high"] for point in points)
-    assert draw(setup, 5) + draw(setup, 11, begun=5) == points
+    assert draw(setup, 5) == points[:5]
 
 
 def test_ranges_without_a_valid_point_are_refused(read):
@@ -74,7 +102,7 @@ def test_the_ready_configs_give_strategies(base, name):
     assert len({point.strategy for point in draw(setup, 16)}) > 12
     assert [b.name for b in setup.baselines] == [*(s.name for s in family_members("published")), "default"]
     if name == "everything":
-        left_out = {n for n, o in all_operations().items() if o.family != "user"} - setup.operations.keys()
+        left_out = {n for n, o in all_operations().items() if o.family != "user"} - {o.name for o in setup.operations}
         assert left_out == {"mark_faults"}  # its mask is for looking at
     if name == "public-notebook":
         assert math.isfinite(setup.chains[0].size)
@@ -105,6 +133,9 @@ def test_the_ready_configs_give_strategies(base, name):
             r"needs a step or a list for threshold.level",
         ),
         ("sampler: grid\nstrategies: [public_notebook]", r"the grid has [\d,]+ points"),
+        ("metric: {dims: []}\nsteps: [threshold]", r"line 1 \(metric\): dims is empty"),
+        ("steps:\n- threshold: {level: {min: 0.3, max: 0.6, step: 1e-9}}", r"line 2 .*a step of 1e-09 gives over"),
+        ("sampler: tep\nsteps: [threshold]", r"line 1 .*did you mean 'tpe'"),
         ("format: 2\nnovelty: 1", r"later sheetlab"),
     ],
 )

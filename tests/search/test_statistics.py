@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from optuna.distributions import FloatDistribution
 
 from sheetlab import InputError, Score
 from sheetlab.metrics.bootstrap import Gain, bootstrap_interval
 from sheetlab.metrics.composite import MetricSettings
 from sheetlab.search.pruning import race, stages
+from sheetlab.search.space import Chain, StepSpace, Variable
 from sheetlab.search.split import hold_out, read_groups
 from sheetlab.search.trials import Result, Trial, guarded_score
-from sheetlab.search.winner import complementary
+from sheetlab.search.winner import complementary, standard_errors, with_neighbours
 
 KAGGLE = MetricSettings()
 
@@ -57,6 +59,12 @@ def test_the_interval_covers_the_true_mean_as_often_as_it_claims():
     assert 0.92 <= np.mean((intervals[:, 0] < 0) & (intervals[:, 1] > 0)) <= 0.98
 
 
+@pytest.mark.parametrize("cases", [6, 12, 40])
+def test_many_small_gains_and_a_rare_large_loss_are_seldom_called_better(cases):
+    draws = 0.02 - np.random.default_rng(0).exponential(0.02, (150, cases))  # the true gain is 0
+    assert np.mean([Gain.of("raw", list(row)).verdict == "better" for row in draws]) <= 0.05
+
+
 def run_race(table, chains):
     cases, asked = [str(case) for case in range(table.shape[1])], set()
 
@@ -86,6 +94,26 @@ def test_each_chains_best_is_scored_in_full_and_few_cases_are_never_pruned():
     assert [stages(cases) for cases in (1, 5)] == [[1], [5]]
 
 
+def test_a_trial_that_ties_or_leads_is_never_pruned():
+    rng = np.random.default_rng(0)
+    better = rng.uniform(0.45, 0.7, 18)
+    table = np.array([better - 0.1 * (np.arange(18) < 5), better])
+    assert all(run_race(rng.permutation(table, axis=1), "aa")[0][1].state == "complete" for _ in range(50))
+
+
+def test_a_lead_that_rests_on_one_case_is_no_evidence():
+    assert standard_errors(np.array([0.15, 0, 0, 0, 0, 0])) < 1.25
+    assert standard_errors(np.array([0.02, 0.03, 0.01, 0.02, 0.0, 0.02])) > 2
+
+
+def test_a_lone_peak_counts_for_less_than_a_plateau():
+    level = Variable("level", FloatDistribution(0, 1), 0.5)
+    chain = Chain("a", (StepSpace(None, {"level": level}),), None)
+    values = {0.0: 0.6, 0.1: 0.72, 0.2: 0.6, 0.3: 0.6, 0.7: 0.7, 0.8: 0.71, 0.9: 0.7, 1.0: 0.69}
+    trials = [Trial(n, 1, "a", {"level": x}, n, {}, value=v, objective=v) for n, (x, v) in enumerate(values.items())]
+    assert max(trials, key=lambda trial: with_neighbours(trial, trials, chain)).parameters == {"level": 0.8}
+
+
 def test_the_shortlist_prefers_specialists_to_near_copies_of_the_best():
     table = np.array([[7, 7, 7, 7], [7, 7, 7, 7], [7, 7, 7, 6.9], [9, 9, 1, 1], [np.nan, np.nan, 9, 9], [5, 5, 5, 5]])
     assert complementary(table, np.nanmean(table, axis=1), "aaaaab", 9) == [0, 3, 4, 5, 2]
@@ -110,3 +138,12 @@ def test_groups_come_from_kaggles_table_even_after_a_spreadsheet(tmp_path):
     assert read_groups(table, None, ["007", "12"]) == {"007": "A", "12": "B"}
     with pytest.raises(InputError, match=r"train\.csv: no row for case '13'"):
         read_groups(table, None, ["13"])
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [("26002", "26002.0"), ("26002", "2.6002E+04"), ("PHerc 1", "pherc\N{NO-BREAK SPACE}1"), ("A", "a\u200b")],
+)
+def test_one_scroll_is_one_group_however_it_is_spelt(tmp_path, spellings):
+    (table := tmp_path / "train.csv").write_text("id,scroll_id\na,{}\nb,{}\nc,26003\n".format(*spellings), "utf-8")
+    assert read_groups(table, None, "abc") == {"a": spellings[0], "b": spellings[0], "c": "26003"}

@@ -11,6 +11,8 @@ import tifffile
 import sheetlab
 from sheetlab import InputError, Run, SheetlabError
 from sheetlab.search.scoring import CaseScorer
+from sheetlab.search.split import hold_out
+from sheetlab.search.verdicts import by_group
 from sheetlab.volumes.read import read_array
 from sheetlab.workers.pool import CasesFailed
 
@@ -57,14 +59,14 @@ def test_the_shortlist_is_scored_and_described_on_every_case(finished):
         assert list(finished.scores(candidate)) == list(finished.features(candidate)) == ids
 
 
-def test_held_out_labels_choose_nothing(finished, data, sweep, tmp_path):
+def test_held_out_labels_choose_no_trial(finished, data, sweep, tmp_path):
     labels = shutil.copytree(data / "labels", tmp_path / "labels")
     for case in finished.held_out_ids:
         tifffile.imwrite(labels / f"{case}.tif", tifffile.imread(labels / f"{case}.tif")[::-1, ::-1])
     other = sweep(labels=str(labels))
-    assert [c.text for c in (*other.trials, *other.shortlist)] == [
-        c.text for c in (*finished.trials, *finished.shortlist)
-    ]
+    assert [c.text for c in other.trials] == [c.text for c in finished.trials]
+    assert (other.refused or other.winner).text == (finished.refused or finished.winner).text
+    assert {c.number for c in other.shortlist[1:]} <= {c.number for c in finished.shortlist}
     assert other.winner.held_out.score < finished.winner.held_out.score
 
 
@@ -83,6 +85,59 @@ def test_a_baseline_that_wins_is_the_winner(sweep):
     run = sweep(steps=[{"threshold": {"level": [0.97, 0.99]}}], trials=2)
     assert sheetlab.load_strategy(run.best_path) == sheetlab.load_strategy("raw")
     assert "Nothing that was tried beat the baseline raw" in run.verdict
+
+
+def slabs(folder, needs):
+    """A case for each level: two sheets that only a cut near that level gives whole and alone. None takes any cut."""
+    label = np.zeros((16, 16, 16), np.uint8)
+    label[2:5] = label[10:13] = 1
+    for name in ("predictions", "labels"):
+        (folder / name).mkdir(parents=True)
+    for number, level in enumerate(needs):
+        low, high = (0.01, 0.99) if level is None else (level - 0.05, level + 0.05)
+        np.save(folder / f"predictions/{number}.npy", np.where(label, high, low).astype(np.float32))
+        np.save(folder / f"labels/{number}.npy", label)
+    return {"predictions": str(folder / "predictions"), "labels": str(folder / "labels"), "sampler": "grid"}
+
+
+HELD_OUT = sorted(map(int, hold_out({str(case): str(case) for case in range(8)}, 0.25, 0)))
+LOW_OR_PLAIN = [{"threshold": {"level": [0.3, 0.5]}}]
+
+
+def test_a_trial_that_the_held_out_cases_find_worse_is_never_handed_over(sweep, tmp_path):
+    run = sweep(**slabs(tmp_path, [0.5 if case in HELD_OUT else 0.3 for case in range(8)]), steps=LOW_OR_PLAIN)
+    assert run.ranking[0].text == run.refused.text == "threshold(level=0.3)"
+    assert sheetlab.load_strategy(run.best_path) == sheetlab.load_strategy("raw")
+    assert "Keep raw" in run.verdict and "did worse on the 2 held-out cases" in run.verdict
+    assert sheetlab.recommend(tmp_path / "predictions", run, workers=0).single_best == run.winner.name == "raw"
+
+
+def test_a_gain_on_one_case_leaves_the_baseline_and_a_gain_on_all_does_not(sweep, tmp_path):
+    lucky = min(set(range(8)) - set(HELD_OUT))
+    run = sweep(**slabs(tmp_path / "a", [0.3 if case == lucky else None for case in range(8)]), steps=LOW_OR_PLAIN)
+    assert (run.ranking[0].text, run.winner.name) == ("threshold(level=0.3)", "raw")
+    run = sweep("all", **slabs(tmp_path / "b", [0.3] * 8), steps=LOW_OR_PLAIN)
+    assert run.headline == "raw with level 0.3 (was 0.5)"
+
+
+def test_a_change_that_makes_no_difference_is_set_back_to_the_baseline(sweep, tmp_path):
+    (tmp_path / "mine.yaml").write_text("steps: [{hysteresis: {low: 0.5, high: 0.9}}, {keep_top_k: {k: 3}}]")
+    steps = [{"hysteresis": {"low": [0.3, 0.5], "high": [0.32, 0.9]}}, {"keep_top_k": {"k": {"min": 2, "max": 40}}}]
+    keys = slabs(tmp_path, [0.3] * 8) | {"trials": 24, "baselines": [str(tmp_path / "mine.yaml")], "steps": steps}
+    run = sweep(**keys)
+    assert run.trials[run.winner.number].parameters["keep_top_k.k"] != 3
+    assert run.winner.parameters == {"hysteresis.low": 0.3, "hysteresis.high": 0.32, "keep_top_k.k": 3}
+
+
+def test_the_sampler_learns_from_a_baseline_that_its_chain_can_give(sweep):
+    told = []
+
+    class Spy(optuna.samplers.RandomSampler):
+        def before_trial(self, study, trial):
+            told.append([(t.params, t.value) for t in study.trials if t.value])
+
+    run = sweep(sampler=Spy(0), steps=["threshold"], trials=2)
+    assert told[0] == [({"threshold.level": 0.5}, run.baselines[0].objective)]
 
 
 def test_steps_that_add_nothing_are_dropped(sweep):
@@ -112,6 +167,10 @@ def test_groups_are_held_out_together(sweep, tmp_path):
     (group,) = {case.group for case in run.cases if case.held_out}
     assert len(run.held_out_ids) == 2
     assert group in run.verdict
+    (row,) = (row for row in by_group(run) if row.held_out)
+    assert (row.name, row.cases, row.score, row.gain) == pytest.approx(
+        (group, 2, run.winner.held_out.score, run.gains[0].gain)
+    )
 
 
 def test_the_search_is_not_rewarded_for_planting_a_cavity(sweep, module, tmp_path):
@@ -143,6 +202,9 @@ def test_fusion_weights_are_searched_and_best_yaml_keeps_them(cli, base, data, s
     run = sweep(predictions=sources, steps=[{"threshold": {"level": 0.5}}], trials=16)
     weights = dict(sheetlab.load_strategy(run.best_path).fusion.weights)
     assert weights["good"] > weights["noisy"]
+    assert [baseline.name for baseline in run.baselines] == ["raw", "raw on good", "raw on noisy"]
+    assert run.gains[0].baseline == "raw on good" and run.gains[0].gain >= 0
+    assert [effect.step for effect in run.winner.source_effects] == ["good", "noisy"]
     scores = official(cli, base | {"predictions": tmp_path / "models"}, run.best_path)
     assert scores == {case: score.score for case, score in run.scores(run.winner).items()}
 
@@ -154,6 +216,9 @@ def test_reranking_equals_scoring_under_the_new_weights(cli, base, finished, tmp
     assert reranking.ranking[0].search.score == max(trial.search.score for trial in reranking.ranking)
     assert "Pruning may have hidden" in cli("rerank", finished.path, "--weights", "0,1,0").stdout
     assert sheetlab.rerank(finished).caveat == ""
+    (tmp_path / "sweep.yaml").write_text("trials: 5")
+    assert "did not write it" in cli("rerank", finished.path, "--out", tmp_path / "sweep.yaml").stderr
+    assert (tmp_path / "sweep.yaml").read_text() == "trials: 5"
     with pytest.raises(InputError, match="takes a new sweep"):
         sheetlab.rerank(finished, surface_tolerance=1)
 
@@ -196,6 +261,30 @@ def test_a_run_keeps_a_copy_of_the_users_module(sweep, module, tmp_path):
     assert sheetlab.load_strategy(moved / "best.yaml") == Run.open(moved).strategy(Run.open(moved).winner)
 
 
+def test_two_operations_of_one_name_are_refused(sweep, module, tmp_path):
+    for name, level in {"a": 0.3, "b": 0.7}.items():
+        (tmp_path / name).mkdir()
+        source = f"from sheetlab import *\n@operation\ndef cut(p: Probabilities) -> Mask:\n return p > {level}"
+        (tmp_path / name / "ops.py").write_text(source.replace("*", "Mask, Probabilities, operation"))
+        (tmp_path / name / "best.yaml").write_text("modules: [ops.py]\nsteps: [cut]")
+    with pytest.raises(InputError, match=r"'cut'.*ops\.py.*ops\.py; rename one"):
+        sweep(baselines=[str(tmp_path / name / "best.yaml") for name in "ab"])
+
+
+def test_an_operation_that_best_yaml_could_not_find_is_pointed_out_before_any_work(sweep, module, caplog, monkeypatch):
+    sweep(modules=module("@operation\ndef filed(mask: Mask) -> Mask:\n return mask"), steps=[CUT, "filed"], trials=1)
+    assert not caplog.text
+
+    @sheetlab.operation
+    def typed_here(mask: sheetlab.Mask) -> sheetlab.Mask:
+        return mask
+
+    monkeypatch.setattr(CaseScorer, "score", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        sweep("other", steps=[CUT, "typed_here"])
+    assert "'typed_here' is not from a file under `modules`" in caplog.text
+
+
 def test_a_spent_time_budget_still_gives_a_winner(sweep):
     assert sweep(trials=None, time_budget=1e-6).winner.name == "raw"
-    assert len(sweep("other", trials=None, time_budget=1e-6, baselines=[]).trials) == 16
+    assert len(sweep("other", trials=None, time_budget=1e-6, baselines=[]).trials) == 8
