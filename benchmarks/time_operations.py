@@ -12,7 +12,7 @@ from skimage import exposure, feature, morphology
 
 import sheetlab
 from sheetlab.kernels.bits import BitMask
-from sheetlab.strategy.chain import State
+from sheetlab.strategy.chain import State, run_chain
 
 from .harness import Bench, seconds_for
 
@@ -95,7 +95,7 @@ def time_all(bench: Bench, title: str, volume: np.ndarray, plain_before: dict[st
     for operation in sheetlab.list_operations():
         if operation.family == "repair":
             continue
-        name, call = operation.name, partial(sheetlab.Step.of(operation.name).run, state)
+        name, call = operation.name, partial(run_chain, [sheetlab.Step.of(operation.name)], state)
         times.append(seconds_for(call, repeats=3, budget=0.3))
         notes = []
         if large:

@@ -1,8 +1,10 @@
 """Rewrite the generated parts of the docs: the table of operations, their pictures, and the table of strategies."""
 
 import argparse
+import inspect
 import re
 import sys
+import textwrap
 from itertools import groupby
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import sheetlab
 from sheetlab.cli.catalogue import describe
 
 DOCS = Path(__file__).parent
+STUB = DOCS.parent / "lab" / "ops.pyi"
 GENERATED = re.compile(r"(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", re.DOTALL)
 TITLES = {"closure": "Thickness and closure", "separation": "Merging and separation"}
 PICTURED = {
@@ -37,6 +40,24 @@ def operations_table() -> str:
             name = f"`{operation.name}`<br>{operation.takes} → {operation.gives}"
             lines.append(f"| {name} | {text} | {parameters} | {operation.reach_for(operation.fill({}))} |")
         lines.append("")
+    return "\n".join(lines)
+
+
+def operations_stub() -> str:
+    """What editors and type checkers know of `sheetlab.ops`."""
+    lines = [
+        "# Written by `python docs/regenerate.py operations`. Do not edit it.",
+        "from typing import Literal\n\nfrom numpy.typing import ArrayLike\n",
+        "from .kernels.bits import Mask, Probabilities\n",
+    ]
+    for operation in sheetlab.list_operations():
+        function = getattr(sheetlab.ops, operation.name)
+        lines.append(f"def {operation.name}(")
+        for name, argument in inspect.signature(function).parameters.items():
+            text = str(argument).replace("'", '"') if name in operation.parameters else f"{name}: ArrayLike"
+            lines.append(f"    {text},")
+        lines.append(f") -> {operation.gives.capitalize()}:")
+        lines.append(textwrap.indent(f'"""{function.__doc__}\n"""\n', "    "))
     return "\n".join(lines)
 
 
@@ -102,7 +123,7 @@ def rewrite(page: str, text: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(dest="part", required=True)
-    parts.add_parser("operations", help="the table in operations.md")
+    parts.add_parser("operations", help="the table in operations.md, and lab/ops.pyi")
     parts.add_parser("pictures", help="the pictures in operations.md")
     parts.add_parser("strategies", help="the table in strategies.md").add_argument(
         "data", type=Path, help="a folder with predictions/ and labels/"
@@ -111,12 +132,13 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.part == "operations":
         rewrite("operations.md", operations_table())
+        STUB.write_text(operations_stub(), encoding="utf-8")
     elif arguments.part == "pictures":
         draw_pictures()
     elif arguments.part == "strategies":
         rewrite("strategies.md", strategies_table(arguments.data))
-    elif generated("operations.md") != operations_table():
-        sys.exit("docs/operations.md is out of date: run `python docs/regenerate.py operations`")
+    elif generated("operations.md") != operations_table() or STUB.read_text(encoding="utf-8") != operations_stub():
+        sys.exit("docs/operations.md or lab/ops.pyi is out of date: run `python docs/regenerate.py operations`")
     elif re.findall(r"\n\| `(\w+)`", generated("strategies.md")) != [s.name for s in sheetlab.list_strategies()]:
         sys.exit("docs/strategies.md is out of date: run `python docs/regenerate.py strategies DATA`")
 

@@ -1,4 +1,5 @@
 from . import challenges as challenges
+from . import ops as ops
 from .api.analyze import analyze as analyze
 from .api.apply import apply as apply
 from .api.cache import ingest as ingest

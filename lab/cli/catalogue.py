@@ -1,6 +1,7 @@
 """`sheetlab operations` and `sheetlab strategies`."""
 
 from itertools import groupby
+from math import inf
 from textwrap import fill
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -78,7 +79,13 @@ def _operation_data(operation: "Operation") -> dict[str, Any]:
         "reach": operation.reach_for({parameter.name: parameter.default for parameter in parameters}),
         "parameters": [
             {"name": parameter.name, "type": parameter.type.__name__, "default": parameter.default}
-            | (vars(parameter.range) if parameter.range else {"choices": parameter.choices})
+            | _valid_values(parameter)
             for parameter in parameters
         ],
     }
+
+
+def _valid_values(parameter: "Parameter") -> dict[str, Any]:
+    if parameter.range is None:
+        return {"choices": parameter.choices}
+    return {key: None if value in (-inf, inf) else value for key, value in vars(parameter.range).items()}

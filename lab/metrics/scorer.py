@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..kernels.bits import BitMask, Box
 from ..kernels.components import label
 from ..kernels.topology import Topology, tiles
+from ..volumes.arrays import as_array
 from ..volumes.cases import checked_label
 from ..volumes.encoding import decide_encoding, decode
 from .composite import MetricSettings, Score
@@ -50,7 +51,7 @@ def ignored_voxels(label: NDArray[Any], ignore_mask: ArrayLike | None, ignore_la
     if ignore_mask is None:
         return BitMask.empty(label.shape) if ignore_label is None else BitMask.where(label, np.equal, ignore_label)
     require_same_shape(np.shape(ignore_mask), label.shape, "ignore_mask")
-    return BitMask.pack(np.asarray(ignore_mask, np.bool_))
+    return BitMask.pack(as_array(ignore_mask).astype(np.bool_, copy=False))
 
 
 def require_same_shape(prediction: tuple[int, ...], label: tuple[int, ...], what: str = "prediction") -> None:
@@ -88,7 +89,7 @@ class Scorer:
         self._threshold, self._encoding = 0.0 if fg_threshold is None else float(fg_threshold), encoding
         if not 0 <= self._threshold <= 1:
             raise InputError(f"fg_threshold must be from 0 to 1, not {fg_threshold}")
-        label = np.asarray(label)
+        label = as_array(label)
         if label.ndim != 3 or not label.size:
             raise InputError(f"the label must be a (z, y, x) volume, not an array of shape {label.shape}")
         label = checked_label(label, self.settings.ignore_label)
@@ -109,7 +110,7 @@ class Scorer:
     def _mask(self, prediction: ArrayLike | BitMask) -> BitMask:
         if isinstance(prediction, BitMask):
             return prediction
-        volume = np.asarray(prediction)
+        volume = as_array(prediction)
         require_same_shape(volume.shape, self.label.surface.shape)
         try:
             encoding = decide_encoding([volume], self._encoding)

@@ -27,7 +27,7 @@ from ..strategy.catalogue import (
     names_a_file,
     read_strategy,
 )
-from ..strategy.chain import Strategy, fused
+from ..strategy.chain import StepLike, Strategy, fused
 from ..volumes.fusion import Fusion
 from .chooser import Choice, Chooser
 
@@ -240,21 +240,24 @@ Recipe = Strategy | Plan
 """What `score` and `apply` run."""
 
 
-def load_strategy(strategy: PathLike | Recipe) -> Recipe:
+def load_strategy(strategy: PathLike | Recipe | list[StepLike]) -> Recipe:
     """Load a strategy or a plan.
 
     Parameters
     ----------
     strategy
-        A registered name, a strategy file or a plan's file. One that is loaded already comes back as it is.
+        A registered name, a strategy file, a plan's file, or a list of steps as for `Strategy.of`.
+        One that is loaded already comes back as it is.
 
     Returns
     -------
     Strategy or Plan
         Calling it on probabilities gives a bool mask.
     """
-    if not isinstance(strategy, str | os.PathLike):
+    if isinstance(strategy, Strategy | Plan):
         return strategy
+    if not isinstance(strategy, str | os.PathLike):
+        return Strategy.of(strategy)
     if not names_a_file(strategy):
         return named_strategy(str(strategy))
     document = Document.read(Path(strategy))

@@ -105,8 +105,12 @@ class Operation:
         return " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
 
     @property
+    def input_kinds(self) -> tuple[Kind, ...]:
+        return tuple(_KINDS[hint] for hint in self.inputs)
+
+    @property
     def takes(self) -> Kind:
-        return "mask" if any(_KINDS[hint] == "mask" for hint in self.inputs) else "probabilities"
+        return "mask" if "mask" in self.input_kinds else "probabilities"
 
     @property
     def gives(self) -> Kind:
@@ -229,6 +233,8 @@ def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard
     declared = Operation(
         function.__name__, function, tuple(inputs), hints["return"], parameters, reach, check, safeguard, origin
     )
+    if len(set(declared.input_kinds)) < len(inputs):
+        raise InputError("a chain has one mask and one volume of probabilities, so take each at most once")
     if (declared.takes, declared.gives) == ("mask", "probabilities"):
         raise InputError("an operation that takes a mask must return a mask")
     return declared

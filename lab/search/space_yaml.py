@@ -1,5 +1,6 @@
 """Reading the chains that a config asks to search."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,12 +14,14 @@ from pydantic import Field, StrictBool
 from ..errors import InputError, known_name, plain_name
 from ..io.documents import Document, Place, Schema
 from ..registry.operation import Kind, Operation
-from ..registry.parameters import Parameter, Range, Value
-from ..strategy.catalogue import MAX_STEPS, find_strategy, split_step
-from ..strategy.chain import Strategy, next_kind, require_mask
+from ..registry.parameters import UNBOUNDED, Parameter, Range, Value
+from ..strategy.catalogue import MAX_STEPS, find_strategy
+from ..strategy.chain import Strategy, next_kind, require_mask, split_step
 from ..volumes.cases import check_fusion
 from ..volumes.fusion import WAYS, Fusion
 from .space import Branch, Chain, FusionSpace, Node, StepSpace, Variable
+
+_log = logging.getLogger(__name__)
 
 _MOST_STEPS = 10**6
 _WAY = Parameter("how", str, "mean", choices=WAYS)
@@ -174,6 +177,10 @@ class ChainReader:
             variables[name] = read_variable(
                 variables[name].name, parameter, values, self._document, *place, operation.name, key
             )
+        for name in operation.parameters.keys() - {operation.parameter(key).name for key in given}:
+            if operation.parameters[name].range == UNBOUNDED:
+                message = "%s is not searched, because it has no Range. To search it, list its values in the config."
+                _log.warning(message, variables[name].name)
         return StepSpace(operation, variables)
 
     def _optional(self, data: object, place: Place) -> Branch:

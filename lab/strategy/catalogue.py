@@ -1,7 +1,7 @@
 """Reading strategies: the named ones in `strategies/`, and users' files."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,9 +12,9 @@ from ..errors import InputError, known_name
 from ..io.documents import Document, Schema
 from ..io.files import PathLike
 from ..registry.modules import import_user_module
-from ..registry.operation import Kind, Operation, all_operations, find_operation, operations_of
+from ..registry.operation import Kind, Operation, all_operations, operations_of
 from ..volumes.fusion import Fusion
-from .chain import FORMAT, Step, Strategy, next_kind
+from .chain import FORMAT, Step, Strategy, next_kind, split_step
 
 FAMILIES = ("published", "repair", "threshold", "precision", "micro-hole", "ribbon", "adaptive")
 """The files of `strategies/`, in the order that they are listed."""
@@ -67,20 +67,6 @@ def load_modules(names: Iterable[str], folder: Path) -> tuple[str, ...]:
                 raise InputError(f"{first.__file__} and {module.__file__} both define {operation!r}; rename one")
         found.append(name if module.__name__ == name else str(module.__file__))
     return tuple(found)
-
-
-def split_step(data: object) -> tuple[Operation, dict[str, Any]]:
-    """A step as YAML has it, `name` or `name: {parameter: value}`, as its operation and unchecked values."""
-    if isinstance(data, str):
-        return find_operation(data), {}
-    if isinstance(data, Mapping) and len(data) == 1:
-        ((name, values),) = data.items()
-        operation = find_operation(str(name))
-        if isinstance(values, Mapping) and any(isinstance(key, int) for key in values):
-            raise InputError("a comma splits a number here; write decimals with a point, and no thousands separator")
-        if values is None or isinstance(values, Mapping):
-            return operation, {str(key): value for key, value in (values or {}).items()}
-    raise InputError("write a step as 'name' or as 'name: {parameter: value, ...}', with parameters indented under it")
 
 
 def _read_step(data: object, document: Document, *place: str | int) -> Step:

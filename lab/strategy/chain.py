@@ -16,6 +16,7 @@ from ..registry.operation import Kind, Operation, Selection, find_operation
 from ..registry.parameters import Value
 from ..volumes.encoding import as_probabilities
 from ..volumes.fusion import Fusion
+from ..volumes.stored import naming
 
 FORMAT = 1
 
@@ -59,6 +60,37 @@ class Step:
 
     def __str__(self) -> str:
         return step_text(self.to_data())
+
+    def __repr__(self) -> str:
+        return f"<Step {self}>"
+
+
+def split_step(data: object) -> tuple[Operation, dict[str, Any]]:
+    """A step as YAML has it, `name` or `name: {parameter: value}`, as its operation and unchecked values."""
+    if isinstance(data, str):
+        return find_operation(data), {}
+    if isinstance(data, Mapping) and len(data) == 1:
+        ((name, values),) = data.items()
+        operation = find_operation(str(name))
+        if isinstance(values, Mapping) and any(isinstance(key, int) for key in values):
+            raise InputError("a comma splits a number here; write decimals with a point, and no thousands separator")
+        if values is None or isinstance(values, Mapping):
+            return operation, {str(key): value for key, value in (values or {}).items()}
+    raise InputError("write a step as 'name' or as 'name: {parameter: value, ...}', with parameters indented under it")
+
+
+StepLike = Step | str | Mapping[str, Mapping[str, object] | None]
+"""A step, or one as a strategy file has it: `"name"` or `{"name": {"parameter": value}}`."""
+
+
+def _as_step(data: StepLike) -> Step:
+    if isinstance(data, Step):
+        return data
+    if not isinstance(data, str | Mapping):
+        raise InputError(f"write a step as 'name' or as {{'name': {{'parameter': value}}}}, not as {data!r}")
+    operation, values = split_step(data)
+    with naming(operation.name):
+        return Step.of(operation.name, **values)
 
 
 def run_chain(steps: Iterable[Step], state: State) -> State:
@@ -138,7 +170,41 @@ class Strategy:
     family: str = field(default="", compare=False)
     modules: tuple[str, ...] = field(default=(), compare=False)
 
+    @classmethod
+    def of(
+        cls,
+        steps: Iterable[StepLike],
+        *,
+        name: str = "custom",
+        weights: Mapping[str, float] | None = None,
+        fuse: str = "mean",
+    ) -> "Strategy":
+        """Build a strategy from a list of steps.
+
+        Parameters
+        ----------
+        steps : list
+            Each is a `Step`, an operation's name, or `{"name": {"parameter": value}}`, as in a strategy file.
+        name : str
+            What tables and records call it.
+        weights : dict, optional
+            A weight for each model, by name. The strategy then fuses them first, and is called with a dict of arrays.
+        fuse : {"mean", "logit", "geometric", "max", "min"}
+            How the models are fused.
+
+        Examples
+        --------
+        >>> print(Strategy.of(["threshold", {"median_vote": {"rounds": 3}}]))
+        threshold(level=0.5) > median_vote(rounds=3)
+        """
+        if isinstance(steps, str | Mapping):
+            raise InputError("give the steps as a list, such as ['threshold', {'median_vote': {'rounds': 3}}]")
+        if weights is None and fuse != "mean":
+            raise InputError("say which models to fuse, as in weights={'a': 1, 'b': 1}")
+        return cls(name, tuple(map(_as_step, steps)), None if weights is None else Fusion.of(fuse, weights))
+
     def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", tuple(map(_as_step, self.steps)))
         kind: Kind = "probabilities"
         for step in self.steps:
             kind = next_kind(kind, step.operation)
@@ -166,6 +232,9 @@ class Strategy:
 
     def __str__(self) -> str:
         return chain_text(self.to_data())
+
+    def __repr__(self) -> str:
+        return f"<Strategy {self.name!r}: {self}>"
 
     def to_data(self, folder: Path | None = None) -> dict[str, Any]:
         """Plain data with every default filled in. Modules inside `folder` are named relative to it."""

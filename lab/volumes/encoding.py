@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, known_name
+from .arrays import as_array
 from .stored import Axes
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ ACTIVATIONS = ("sigmoid", "softmax")
 
 def as_probabilities(array: ArrayLike, encoding: str | None = None) -> "Probabilities":
     """A (z, y, x) volume as checked, C-ordered float32. One that is so already comes back uncopied."""
-    volume = np.asarray(array)
+    volume = as_array(array)
     if volume.ndim != 3 or not volume.size:
         raise InputError(f"expected a (z, y, x) volume, not an array of shape {volume.shape}")
     return decode(volume, decide_encoding([volume], encoding))
