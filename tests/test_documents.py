@@ -7,6 +7,11 @@ from sheetlab.io.files import replacing
 CLEAN = "steps:\n  - hysteresis: {low: 0.4, high: 0.9}\n  - fill_cavities\n"
 
 
+def chained(value, count):
+    """Each line holds `value`, with the line before it in place of each star."""
+    return "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {value.replace('*', f'*a{n}')}\n" for n in range(count))
+
+
 def load(tmp_path, content):
     path = tmp_path / "mine.yaml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -47,6 +52,9 @@ def test_a_saved_strategy_reads_back(tmp_path):
         ("steps: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("steps: " + "[" * 5000, "nested deeper"),
         ("steps: &a [*a]", "aliases expand"),
+        pytest.param(chained("{<<: [*, *, *]}", 30), "aliases expand", id="merge keys"),
+        pytest.param(chained("[*, *, *, *]", 12), "aliases expand", id="aliases"),
+        pytest.param(chained("[*]", 40), "nested deeper", id="deep aliases"),
         pytest.param("#" * 3_000_000, "over the limit", id="large"),
     ],
 )

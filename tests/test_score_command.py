@@ -1,15 +1,20 @@
 import csv
+import io
 import json
 import shutil
 import sys
 import types
+import zipfile
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 
 import sheetlab
 from sheetlab import topometrics
+from sheetlab.cli import main
 from sheetlab.simulate import simulate_case
 
 
@@ -84,7 +89,7 @@ def test_csv_has_the_official_columns(score, cases, tmp_path):
 def test_swapped_axes_are_pointed_out(score, cases):
     assert "swapped" not in score().stderr
     np.save("predictions/007.npy", cases["007"][0].transpose(2, 1, 0))
-    assert "Case 007: the axes look swapped" in score().stderr
+    assert "007.npy: the axes look swapped" in score().stderr
 
 
 @pytest.mark.parametrize(
@@ -116,3 +121,83 @@ def test_verify_fails_on_any_difference(score, monkeypatch, error, code):
     result = score("--verify")
     assert result.returncode == code
     assert ("surface_dice is" if error else "gives the same scores") in result.stderr
+
+
+def test_every_command_with_labels_stops_on_swapped_axes_and_ingest_mends_them(cli, cases):
+    np.save("predictions/007.npy", cases["007"][0].transpose(1, 2, 0))
+    Path("sweep.yaml").write_text("steps: [threshold]\ntrials: 2\nbaselines: [raw]\nholdout: 0\n")
+    given = ["--labels", "labels", "--out", "out", "--workers", 0]
+    for command in (["analyze", "predictions"], ["sweep", "sweep.yaml", "--predictions", "predictions"]):
+        result = cli(*command, *given)
+        assert result.returncode == 1 and "--transpose 2,0,1" in result.stderr
+    assert cli("ingest", "predictions/007.npy", "--transpose", "2,0,1", "--workers", 0).returncode == 0
+    mended = sheetlab.score_cases("predictions-cache", "labels", workers=0)
+    assert mended["raw"].mean.score == sheetlab.score(*cases["007"]).score
+
+
+def test_a_folder_of_models_is_scored_side_by_side(cases):
+    for name, power in [("backup", 3), ("final", 1)]:
+        Path("models", name).mkdir(parents=True)
+        np.save(f"models/{name}/007.npy", cases["007"][0] ** power)
+    probabilities, label = cases["007"]
+    result = sheetlab.score_cases("models", "labels", workers=0)
+    assert {name: scores.cases["007"] for name, scores in result.strategies.items()} == {
+        "backup": sheetlab.score(probabilities**3, label),
+        "final": sheetlab.score(probabilities, label),
+    }
+    Path("both.yaml").write_text("fusion: {weights: {backup: 1, final: 1}}\nsteps: [threshold]")
+    result = sheetlab.score_cases("models", "labels", ["raw", "both.yaml"], workers=0)
+    assert list(result.strategies) == ["backup: raw", "final: raw", "both.yaml"]
+    with pytest.raises(sheetlab.InputError, match=r"^the strategy fuses the sources [^\n]*$"):
+        sheetlab.score_cases("predictions", "labels", "both.yaml", workers=0)
+    np.save("models/backup/007.npy", probabilities.T)
+    with pytest.raises(sheetlab.InputError, match=r"backup/007\.npy: the axes look swapped"):
+        sheetlab.score_cases("models", "labels", workers=0)
+
+
+def test_a_submission_never_gets_a_score_that_kaggle_would_not_give(cases):
+    probabilities, label = cases["007"]
+
+    def submit(volume, name="007.tif"):
+        tifffile.imwrite("entry.tif", volume)
+        with zipfile.ZipFile("submission.zip", "w") as archive:
+            archive.write("entry.tif", name)
+        return sheetlab.score_cases("submission.zip", "labels", workers=0)["raw"].cases["007"]
+
+    mask = probabilities > 0.5
+    assert submit(mask * np.uint8(255)) == submit(mask.astype(np.uint8)) == sheetlab.score(mask, label)
+    for volume in (probabilities, (255 * probabilities).astype(np.uint8), mask):
+        with pytest.raises(sheetlab.InputError, match="not a mask to Kaggle"):
+            submit(volume)
+    with pytest.raises(sheetlab.InputError, match="at the zip's root"):
+        submit(mask.astype(np.uint8), "masks/007.tif")
+
+
+def test_an_empty_mask_gets_no_advice_on_its_boundary(score):
+    assert "Hardly any of the labelled surface is found" in score("--threshold", 1).stdout
+
+
+def test_csv_replaces_only_its_own_unedited_table(score):
+    Path("train.csv").write_text("id,scroll_id\n")
+    assert "did not write it" in score("--csv", "train.csv").stderr
+    assert [score("--csv", "scores.csv").returncode for _ in range(2)] == [0, 0]
+    Path("scores.csv").write_text("my notes")
+    assert "has changed" in score("--csv", "scores.csv").stderr
+
+
+def test_no_dimensions_is_one_clear_line(cases):
+    with pytest.raises(sheetlab.InputError, match=r"^[^\n]*list at least one of the dimensions[^\n]*$"):
+        sheetlab.sweep(
+            {"steps": ["threshold"], "metric": {"dims": []}}, "run", predictions="predictions", labels="labels"
+        )
+
+
+def test_an_id_that_the_terminal_cannot_show_is_spelt_out(cases, monkeypatch):
+    for folder in ("predictions", "labels"):
+        Path(folder, "007.npy").rename(Path(folder, "\u5dfb.npy"))
+    terminal = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", terminal)
+    monkeypatch.setattr(sys, "argv", ["sheetlab", "score", "predictions", "labels", "--workers", "0"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert b"\\u5dfb" in terminal.buffer.getvalue()

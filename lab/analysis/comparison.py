@@ -1,5 +1,6 @@
 """Several strategies scored side by side: one case's results, and those of all the cases together."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import isnan
@@ -10,13 +11,15 @@ from ..errors import SheetlabError
 from ..io.files import PathLike
 from ..io.tables import write_table
 from ..metrics.composite import MetricSettings, Score, feature_f1, mean_score
-from ..metrics.diagnosis import better_axis_order, differences_from_official, limiting_factor
+from ..metrics.diagnosis import differences_from_official, limiting_factor
 from ..morphology.features import checksum
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluation, Evaluator
 from ..volumes.cases import Case
+from ..volumes.masks import check_as_kaggle_reads_it
 
+_SUBMISSION = re.compile(r"submi|(?<![a-z])sub(?![a-z])", re.IGNORECASE)
 _CSV_COLUMNS = (
     "case leaderboard toposcore topoF1_0 topoF1_1 topoF1_2 surface_dice voi_score voi_total voi_split voi_merge"
 )
@@ -39,7 +42,7 @@ class StrategyScores:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Results by strategy, under the names that they were given by."""
+    """Results by strategy, under the names that they were given by; or by source, where those stand side by side."""
 
     strategies: dict[str, StrategyScores]
     settings: MetricSettings
@@ -89,44 +92,62 @@ class CaseResult:
     evaluations: dict[str, Evaluation]
     steps: dict[str, list[tuple[str, Evaluation]]]
     notes: list[str]
-    checksum: int
-    """Of the prediction, if a plan is among the strategies."""
+    checksums: dict[str | None, int]
+    """Of the prediction, by an entrant's source, if a plan is among the strategies."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One row of a comparison."""
+
+    choose: Callable[[StepCache], Strategy]
+    source: str | None
+    """The one among several sources that it runs on, or None for the case as it is."""
 
 
 @dataclass(frozen=True)
 class Scoring:
     """What a worker does to each case."""
 
-    choosers: Mapping[str, Callable[[StepCache], Strategy]]
-    """By name, what gives a case's strategy."""
+    entrants: Mapping[str, Entrant]
     settings: MetricSettings
     steps: bool
     verify: bool
     checksums: bool
 
     def score(self, case: Case) -> CaseResult:
-        evaluator = Evaluator(case, self.settings)
-        label, cache = evaluator.scorer.label, evaluator.cache
-        result = CaseResult({}, {}, [], checksum(cache.probabilities()) if self.checksums else 0)
-        chosen = {}
-        for name, choose in self.choosers.items():
-            strategy = chosen[name] = choose(cache)
-            if self.steps:
-                titles = ["p > 0.5", *map(str, strategy.steps)]
-                result.steps[name] = list(zip(titles, evaluator.evaluate_steps(strategy), strict=True))
-            evaluation = result.evaluations[name] = evaluator.evaluate(strategy)
-            if self.verify and (found := differences_from_official(label, cache.run(strategy).mask, evaluation.score)):
+        evaluator, result = Evaluator(case, self.settings), CaseResult({}, {}, [], {})
+        # Source by source, so that the label is prepared once and only one source is in memory.
+        for source in dict.fromkeys(entrant.source for entrant in self.entrants.values()):
+            part = case if source is None else case.from_source(source)
+            evaluator.cache = StepCache(part.load_probabilities, case.id)
+            if self.checksums:
+                result.checksums[source] = checksum(evaluator.cache.probabilities())
+            if source is not None or len(case.sources) == 1:
+                _check_submission(part, evaluator.cache)
+            for name, entrant in self.entrants.items():
+                if entrant.source == source:
+                    self._evaluate(name, entrant.choose(evaluator.cache), evaluator, result)
+        if (uncovered := case.load_uncovered()) is not None:
+            result.notes.append(f"Case {case.id}: no patch covered {uncovered.sum():,} voxels; they are background.")
+        return result
+
+    def _evaluate(self, name: str, strategy: Strategy, evaluator: Evaluator, result: CaseResult) -> None:
+        if self.steps:
+            titles = ["p > 0.5", *map(str, strategy.steps)]
+            result.steps[name] = list(zip(titles, evaluator.evaluate_steps(strategy), strict=True))
+        evaluation = result.evaluations[name] = evaluator.evaluate(strategy)
+        if self.verify:
+            mask = evaluator.cache.run(strategy).mask
+            if found := differences_from_official(evaluator.scorer.label, mask, evaluation.score):
                 raise SheetlabError(f"{name} differs from the official package: {'; '.join(found)}")
 
-        if (uncovered := case.load_uncovered()) is not None:
-            result.notes.append(f"Case {case.id}: {uncovered.sum():,} voxels that no patch covered count as ignore.")
-        surface_dice, best = max((found.score.surface_dice, name) for name, found in result.evaluations.items())
-        if swap := better_axis_order(label, cache.run(chosen[best]).mask, surface_dice):
-            result.notes.append(
-                f"Case {case.id}: the axes look swapped. SurfaceDice is {surface_dice:.2f}, but {swap[1]:.2f} after "
-                f"transpose{swap[0]}; save predictions in (z, y, x) order, as the labels are."
-            )
-        return result
+
+def _check_submission(case: Case, cache: StepCache) -> None:
+    """A zip that is named as a submission never gets a score that Kaggle would not give it."""
+    ((_, location),) = case.sources
+    if location.entry and _SUBMISSION.search(location.path.stem):
+        check_as_kaggle_reads_it(location, cache.probabilities() > 0.5)
 
 
 def gather(name: str, results: Mapping[str, CaseResult]) -> StrategyScores:

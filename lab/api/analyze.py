@@ -12,7 +12,7 @@ from ..io.claim import Kind, claim_folder
 from ..io.documents import write_yaml
 from ..io.files import PathLike
 from ..metrics.composite import mean_score
-from ..volumes.cases import Cases, find_cases
+from ..volumes.cases import Cases, find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources
 from ..workers.pool import map_cases
 
@@ -44,6 +44,7 @@ def analyze(
         A folder for the page, the tables and a config for the advised sweep. Without it, nothing is written.
     """
     found = find_cases(predictions, labels, only=cases, encoding=encoding)
+    require_fusion(None, found.sources)
     given = list(predictions.values()) if isinstance(predictions, Mapping) else [predictions]
     if out is None:
         return _analyze(found, given, workers, scheduler)
@@ -78,8 +79,6 @@ def _analyze(found: Cases, given: Iterable[PathLike], workers: int | None, sched
     results = tuple(described.values())
 
     notes = []
-    if len(found.sources) > 1:
-        notes.append(f"This describes the mean of the sources {', '.join(found.sources)}.")
     if found.unused_labels:
         notes.append(f"Labels without a prediction, skipped: {found.unused_labels}.")
     calibrations = [case.calibration for case in results if case.calibration]

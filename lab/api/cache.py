@@ -10,13 +10,12 @@ from typing import Any
 from ..errors import InputError, known_name
 from ..inference.ingest import Conversion
 from ..inference.models import Model, find_model
-from ..inference.windows import NORMALIZATIONS, Sliding, partition, predict_share
+from ..inference.windows import NORMALIZATIONS, Inference, Sliding, partition
 from ..io.files import PathLike
 from ..volumes.cache import DEFAULT_CACHE, UNCOVERED, Origin, claim_cache, read_stamp
-from ..volumes.cases import find_cases
 from ..volumes.encoding import known_activation, known_encoding
 from ..volumes.fusion import Fusion
-from ..volumes.listing import CaseIds, find_sources
+from ..volumes.listing import CaseIds, find_predictions, find_sources
 from ..volumes.stored import Shape, as_shape, shape_text
 from ..workers.pool import map_cases
 
@@ -32,7 +31,7 @@ class Cached:
     skipped: tuple[str, ...]
     """The ids that the cache already held, made from the same data in the same way."""
     uncovered: dict[str, int]
-    """How many voxels no patch covered, for each case that has some."""
+    """How many voxels were never predicted, for each case that has some."""
 
     @classmethod
     def of(cls, out: Path, ids: Sequence[str], written: Sequence[str]) -> "Cached":
@@ -50,12 +49,14 @@ def ingest(
     activation: str | None = None,
     stitch: bool = False,
     shape: Sequence[int] | None = None,
+    transpose: Sequence[int] = (0, 1, 2),
     encoding: str | None = None,
+    channel: int | None = None,
     cases: CaseIds | None = None,
     overwrite: bool = False,
     workers: int | None = None,
 ) -> Cached:
-    """Write each case of `sources` to `out/<id>.zarr`: activated, then stitched, then fused, as far as is asked.
+    """Write each case of `sources` to `out/<id>.zarr`: activated, stitched, fused and transposed, as far as is asked.
 
     Parameters
     ----------
@@ -65,9 +66,11 @@ def ingest(
         `sigmoid` or `softmax`, for logits.
     stitch, shape
         Whether the files are patches, and the size of the volume that they make if it is not as far as they reach.
+    transpose
+        A new order for the axes, as `numpy.transpose` takes it.
     overwrite
         Redo every case, even one that was cached from other inputs.
-    cases, encoding, workers
+    cases, encoding, channel, workers
         As for `score_cases`.
     """
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
@@ -78,9 +81,13 @@ def ingest(
         raise InputError("--shape is the size of a stitched volume; add --stitch, or leave it out")
     if activation and encoding:
         raise InputError("logits have no encoding; give --activation or --encoding, not both")
+    if sorted(transpose) != [0, 1, 2]:
+        raise InputError(f"--transpose takes 0, 1 and 2 in some order, such as 2,1,0, not {list(transpose)}")
     size = None if shape is None else as_shape("--shape", shape)
     fusion = _fusion(fuse, weights, list(paths))
-    conversion = Conversion(known_activation(activation), known_encoding(encoding), fusion, stitch, size)
+    conversion = Conversion(
+        known_activation(activation), known_encoding(encoding), fusion, stitch, size, channel, tuple(transpose)
+    )
     found = conversion.find(paths, cases)
     origins = {name: conversion.origin(parts) for name, parts in found.items()}
     with claim_cache(Path(out), origins, given, overwrite=overwrite) as (claim, pending):
@@ -110,6 +117,8 @@ def predict(
     mirror: bool = False,
     normalize: str = "none",
     activation: str | None = None,
+    encoding: str | None = None,
+    channel: int | None = None,
     devices: str | Sequence[str] = ("cpu",),
     cases: CaseIds | None = None,
     overwrite: bool = False,
@@ -128,7 +137,7 @@ def predict(
         `none`, `zscore` or `unit`.
     devices
         One runs in this process. Several get a process each, and a share of the cases.
-    activation, cases, overwrite
+    activation, encoding, channel, cases, overwrite
         As for `ingest`.
     """
     devices = devices.replace(",", " ").split() if isinstance(devices, str) else list(devices)
@@ -136,21 +145,22 @@ def predict(
         raise InputError("no device is given; name one or more, such as cpu or cuda:0,cuda:1")
     if not 0 <= overlap < 1:
         raise InputError(f"the overlap must be at least 0 and under 1, not {overlap}")
-    found = find_cases({"volumes": volumes}, only=cases).by_id
+    listing = find_predictions({"volumes": volumes}, cases)
+    found = {name: locations["volumes"] for name, locations in listing.cases.items()}
     network = find_model(model)
     normalize = known_name("normalization", normalize, NORMALIZATIONS)
-    sliding = Sliding(_window(window, network), float(overlap), bool(mirror), normalize, known_activation(activation))
+    reading = known_activation(activation), known_encoding(encoding), channel
+    sliding = Sliding(_window(window, network), float(overlap), bool(mirror), normalize, *reading)
     options = {"model": network.digest, **asdict(sliding), "window": list(sliding.window)}
     origins = {
-        name: Origin([network.name, str(Path(str(case.sources[0][1])).resolve())], list(case.paths), options)
-        for name, case in found.items()
+        name: Origin([network.name, str(Path(str(scan)).resolve())], [scan.path.absolute()], options)
+        for name, scan in found.items()
     }
     with claim_cache(Path(out), origins, [volumes], overwrite=overwrite) as (claim, pending):
-        shares = zip(devices, partition([found[name] for name in pending], len(devices)), strict=True)
-        tasks = {
-            f"{', '.join(case.id for case in share)} on {device}": (device, share) for device, share in shares if share
-        }
-        run = partial(predict_share, network.load, sliding, claim, origins)
+        shares = zip(devices, partition({name: found[name] for name in pending}, len(devices)), strict=True)
+        tasks = {f"{', '.join(share)} on {device}": (device, share) for device, share in shares if share}
+        scans = {name: scan.absolute() for name, scan in listing.volumes["volumes"].items()}
+        run = Inference(network, sliding, scans, origins, claim).predict_share
         if len(devices) == 1:
             problems = list(map(run, tasks.values()))
         else:

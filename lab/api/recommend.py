@@ -14,7 +14,7 @@ from ..plans.plan import BUILT_IN, PLAN, Plan, read_plan
 from ..plans.training import learn_plan
 from ..search.run import Run
 from ..strategy.cache import StepCache
-from ..volumes.cases import Case, Cases, check_fusion, find_cases
+from ..volumes.cases import Case, Cases, find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources
 from ..workers.pool import map_cases
 
@@ -61,7 +61,7 @@ def recommend(
     else:
         plan = learn_plan(run if isinstance(run, Run) else Run.open(run))
     for strategy in plan.strategies.values():
-        check_fusion(strategy.fusion, found.sources)
+        require_fusion(strategy.fusion, found.sources)
     if out is None:
         return _with_entries(plan, "plan", found, workers, scheduler)
     out = Path(out)

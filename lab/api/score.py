@@ -1,24 +1,27 @@
 """`sheetlab score`: several strategies side by side, on every labelled case."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from math import prod
 from pathlib import Path
 from typing import Any
 
-from ..analysis.comparison import CaseResult, Comparison, Scoring, gather
+from ..analysis.comparison import CaseResult, Comparison, Entrant, Scoring, gather
 from ..errors import InputError
 from ..io.claim import Kind, claim_file
 from ..io.files import PathLike
 from ..metrics.composite import MetricSettings
 from ..metrics.diagnosis import require_official
-from ..plans.plan import Plan, Recipe, load_strategy
-from ..volumes.cases import find_cases
-from ..volumes.listing import CaseIds, Sources
+from ..plans.plan import Plan, Recipe, fusions_of, load_strategy
+from ..volumes.cases import find_cases, require_fusion
+from ..volumes.listing import CaseIds, Sources, find_predictions
 from ..workers.pool import CasesFailed, map_cases
 
 _OFFICIAL_MEMORY = 4  # the official scorer needs about this many times a worker's usual memory
 
 Given = PathLike | Recipe
+Row = tuple[Recipe, str | None]
+"""A recipe, and the one source that it runs on if it does not take the case as it is."""
 
 
 def score_cases(
@@ -31,6 +34,7 @@ def score_cases(
     csv: PathLike | None = None,
     cases: CaseIds | None = None,
     encoding: str | None = None,
+    channel: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     **settings: Any,
@@ -40,7 +44,8 @@ def score_cases(
     Parameters
     ----------
     predictions, labels
-        Each a volume, or a folder or zip of volumes. They are paired by id.
+        Each a volume, or a folder or zip of volumes. They are paired by id. Several sources of predictions are
+        scored side by side, unless a strategy fuses them.
     strategies
         One or several: names, files, or what `load_strategy` gave.
     steps
@@ -53,6 +58,8 @@ def score_cases(
         Only these ids, or those that this file lists.
     encoding
         What the predictions' integers mean, where that is ambiguous.
+    channel
+        Which of several channels is the surface, where that is not class 1 of 2 or 3.
     workers, scheduler
         How many processes, with 0 for this one; or the address of a Dask scheduler.
     **settings
@@ -71,8 +78,15 @@ def score_cases(
         raise InputError("--steps needs one chain for all cases, which a plan is not; name one of its strategies")
     if verify:
         require_official()
-    found = find_cases(predictions, labels, only=cases, encoding=encoding)
-    scoring = Scoring({name: recipe.choose for name, recipe in recipes.items()}, metric, steps, verify, planned)
+    found = find_cases(find_predictions(predictions, cases, channel), labels, encoding=encoding)
+    rows = _side_by_side(recipes, found.sources)
+    scoring = Scoring(
+        {name: Entrant(recipe.choose, source) for name, (recipe, source) in rows.items()},
+        metric,
+        steps,
+        verify,
+        planned,
+    )
     inputs = [path for case in found for path in case.paths]
     with claim_file(Path(csv), Kind("a table of scores"), inputs=inputs) if csv else nullcontext() as claim:
         try:
@@ -81,7 +95,7 @@ def score_cases(
                 found.by_id,
                 workers=workers,
                 scheduler=scheduler,
-                voxels=found.voxels * (_OFFICIAL_MEMORY if verify else 1),
+                voxels=max(prod(case.shape) for case in found) * (_OFFICIAL_MEMORY if verify else 1),
                 description="Scoring",
             )
         except CasesFailed as failure:
@@ -90,25 +104,38 @@ def score_cases(
                 for case, result in failure.results.items()
             }
             raise
-        scores = {name: gather(name, results) for name in recipes}
-        comparison = Comparison(scores, metric, _notes(recipes.values(), results, found.unused_labels, verify))
+        scores = {name: gather(name, results) for name in rows}
+        comparison = Comparison(scores, metric, _notes(rows.values(), results, found.unused_labels, verify))
         if csv and claim:
             comparison.write_csv(claim.drafts / Path(csv).name)
             claim.publish()
     return comparison
 
 
-def _notes(
-    recipes: Iterable[Recipe], results: Mapping[str, CaseResult], unused: int, verified: bool
-) -> tuple[str, ...]:
+def _side_by_side(recipes: Mapping[str, Recipe], sources: Sequence[str]) -> dict[str, Row]:
+    """A row for each recipe or, if it does not fuse the sources, for each of those."""
+    rows: dict[str, Row] = {}
+    for name, recipe in recipes.items():
+        fusions = fusions_of(recipe)
+        if len(sources) > 1 and not any(fusions):
+            rows |= {source if len(recipes) == 1 else f"{source}: {name}": (recipe, source) for source in sources}
+            continue
+        for fusion in fusions:
+            require_fusion(fusion, sources)
+        rows[name] = recipe, None
+    return rows
+
+
+def _notes(rows: Iterable[Row], results: Mapping[str, CaseResult], unused: int, verified: bool) -> tuple[str, ...]:
     notes = [note for result in results.values() for note in result.notes]
-    checksums = {case: result.checksum for case, result in results.items()}
-    notes += [note for plan in recipes if isinstance(plan, Plan) for note in plan.caveats(checksums)]
+    for plan, source in rows:
+        if isinstance(plan, Plan):
+            notes += plan.caveats({case: result.checksums[source] for case, result in results.items()})
     if unused:
         notes.append(f"Labels without a prediction, skipped: {unused}.")
     if verified:
         notes.append("The official package gives the same scores.")
-    return tuple(notes)
+    return tuple(dict.fromkeys(notes))
 
 
 def _load(given: list[Given]) -> dict[str, Recipe]:

@@ -3,6 +3,7 @@
 A command imports what it runs inside its function, so that `--help` stays instant.
 """
 
+import io
 import sys
 
 import typer
@@ -34,6 +35,8 @@ app.command()(volumes.predict)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an id may have letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="sheetlab")
     except SheetlabError as error:

@@ -17,6 +17,9 @@ Workers = Annotated[
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this dask.distributed scheduler.")]
 Cases = Annotated[Path | None, Option(metavar="FILE", help="Use only the case ids that this file lists.")]
 Encoding = Annotated[str | None, Option(help="What a prediction's integers mean, where that is ambiguous.")]
+Channel = Annotated[
+    int | None, Option(min=0, metavar="N", help="The surface's channel, where it is not class 1 of 2 or 3.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Weights = Annotated[
     str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore. [official: 0.3,0.35,0.35]")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
 _METRIC_OPTIONS = "weights tolerance spacing dims topo_weights voi_connectivity voi_transform voi_alpha"
-_PASSED_ON = ("steps", "verify", "csv", "cases", "encoding", "workers", "scheduler")
+_PASSED_ON = ("steps", "verify", "csv", "cases", "encoding", "channel", "workers", "scheduler")
 
 
 def score(
@@ -48,6 +48,7 @@ def score(
     ignore_label: Annotated[str, Option(metavar="N", help="The label's value to ignore, or 'none'.")] = "2",
     cases: options.Cases = None,
     encoding: options.Encoding = None,
+    channel: options.Channel = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
 ) -> None:

@@ -1,15 +1,18 @@
 """The commands that write volumes: `apply`, `ingest` and `predict`."""
 
+from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from .options import Cases, Encoding, Predictions, Scheduler, Workers, numbers
-from .output import note, say
+from ..errors import plain_name
+from .options import Cases, Channel, Encoding, Predictions, Scheduler, Workers, numbers
+from .output import note, print_table, say
 
 if TYPE_CHECKING:
     from ..api.cache import Cached
+    from ..morphology.features import Effect
 
 
 Cache = Annotated[Path, Option(metavar="DIR", help="The cache to write <id>.zarr into.")]
@@ -27,13 +30,16 @@ def apply(
     ] = None,
     cases: Cases = None,
     encoding: Encoding = None,
+    channel: Channel = None,
     block: Annotated[
         int | None, Option(metavar="N", help="Work through a zarr volume in blocks of this side, whatever its size.")
     ] = None,
     region: Annotated[
         str | None, Option(metavar="Z0:Z1,Y0:Y1,X0:X1", help="Only this part of a zarr volume, in the level's voxels.")
     ] = None,
-    level: Annotated[int | None, Option(metavar="N", help="The level of an OME-Zarr pyramid; 0 by default.")] = None,
+    level: Annotated[
+        int | None, Option(metavar="N", help="A pyramid's level, by its name; the finest by default.")
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -41,15 +47,30 @@ def apply(
     from ..api.apply import apply
 
     result = apply(**context.params)
-    if len(result.sources) > 1:
-        note(f"Sources: {', '.join(result.sources)}. A strategy without a fusion takes their mean.")
+    _print_effects({name: case.effect for name, case in result.cases.items() if case.effect})
     for name, case in result.cases.items():
         if not case.surface_share:
             note(f"{name}: the mask is empty.")
         if case.uncovered:
             note(f"{name}: no patch covered {case.uncovered:,} voxels; the strategy saw probability 0 there.")
+    if encoding and plain_name(encoding) == "class1":
+        note("Under class1, ignore became background. To repair labels and keep it, use `sheetlab audit --repair`.")
     count = len(result.cases)
     say(f"Wrote {count} mask{'' if count == 1 else 's'} to {result.out}, and the strategy to {result.record}.")
+
+
+def _print_effects(effects: "dict[str, Effect]") -> None:
+    if not effects:
+        return
+    rows = [[name, *(None if n is None else f"{n:,}" for n in astuple(effect))] for name, effect in effects.items()]
+    title = "The voxels above 0.5 that were kept and dropped, those added, and what is left unrepaired:"
+    print_table(["case", "kept", "dropped", "added", "solid voxels", "tunnels", "cavities"], rows, title=title)
+    for name, effect in effects.items():
+        if effect.dropped > effect.kept:
+            share = effect.dropped / (effect.dropped + effect.kept)
+            note(f"{name}: {share:.0%} of the surface was dropped; the strategy may not suit sheets this thin.")
+        if effect.solid:
+            note(f"{name}: {effect.solid:,} voxels are in solid parts, too thick to be one sheet.")
 
 
 def ingest(
@@ -65,7 +86,9 @@ def ingest(
     shape: Annotated[
         str | None, Option(metavar="Z,Y,X", help="The size of a stitched volume. By default, as far as its patches go.")
     ] = None,
+    transpose: Annotated[str, Option(metavar="A,B,C", help="Reorder the axes: 2,1,0 turns x,y,z to z,y,x.")] = "0,1,2",
     encoding: Encoding = None,
+    channel: Channel = None,
     cases: Cases = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
@@ -74,6 +97,7 @@ def ingest(
     from ..api.cache import ingest
 
     parsed: dict[str, Any] = {"weights": numbers("--weights", weights), "shape": numbers("--shape", shape)}
+    parsed["transpose"] = numbers("--transpose", transpose, 3)
     _say_cached(ingest(**context.params | parsed))
 
 
@@ -91,6 +115,8 @@ def predict(
     mirror: Annotated[bool, Option("--mirror", help="Average over the eight mirror images of each window.")] = False,
     normalize: Annotated[str, Option(metavar="none|zscore|unit", help="How to scale a scan's values.")] = "none",
     activation: Activation = None,
+    encoding: Encoding = None,
+    channel: Channel = None,
     devices: Annotated[
         list[str] | None,
         Option(metavar="DEVICE,...", help="Such as cuda:0,cuda:1: a process for each. By default, cpu."),
@@ -110,4 +136,4 @@ def _say_cached(result: "Cached") -> None:
     kept = f" Kept {len(result.skipped)} that had not changed; --overwrite redoes those too." if result.skipped else ""
     say(f"Wrote {count} case{'' if count == 1 else 's'} to {result.out}.{kept}")
     for name, voxels in result.uncovered.items():
-        say(f"{name}: no patch covered {voxels:,} voxels; they count as ignore when scored.")
+        say(f"{name}: no patch covered {voxels:,} voxels; they are background, as they will be on Kaggle.")

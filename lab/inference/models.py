@@ -3,11 +3,13 @@
 import inspect
 import io
 import json
+import os
 import re
 import sys
 import traceback
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,18 +19,23 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError, SheetlabError, unknown_name
+from ..errors import InputError, SheetlabError, some, unknown_name
 from ..io.files import PathLike
-from ..io.identity import content_digest, digest
-from ..registry.modules import import_user_module
+from ..io.identity import content_digest, digest, fingerprint
+from ..registry.modules import files_digest, import_user_module
 from ..volumes.read import reading
 from ..volumes.stored import Shape
-from .windows import Network
+
+Network = Callable[[NDArray[np.float32]], Any]
+"""A float32 (z, y, x) window in; its prediction out, with or without a class axis."""
 
 MAX_BYTES = 2**34
+_OUTPUT_NAMES = ("surface", "out", "output", "logits", "seg", "segmentation", "pred", "prediction")
 _GRAPH = "models/model.json"
 _CONFIGS = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
 _VERSIONS = ("archive_format", "archive_version", "byteorder", ".data/version", ".data/serialization_id")
+# Code has its own digest, and the rest belongs to libraries or to the system.
+_NOT_THE_MODELS = re.compile(r"\.pyc?$|\.nb[ic]$|(site|dist)-packages|^/(proc|sys|dev|etc|usr)/|torchinductor|\.triton")
 _RAW_TENSOR = re.compile(r"(weight|tensor)_\d+")
 _REMEDY = "export the network with torch.export.save (PyTorch 2.9 or later), or load it in a Python function"
 
@@ -45,7 +52,47 @@ class Model:
     """The only window that it takes, if there is one."""
 
     def load(self, device: str) -> Network:
-        return partial(_guarded, self.name, self.loader(device))
+        with _opened_files.watching(self.name):
+            return partial(_guarded, self.name, self.loader(device))
+
+    def files_read(self) -> dict[str, str]:
+        """The fingerprint of each file that it has read so far, such as its weights."""
+        return _opened_files.fingerprints(self.name)
+
+
+class _OpenedFiles:
+    """Notes the files that models open, so that retraining makes their cached predictions stale."""
+
+    def __init__(self) -> None:
+        self._by_model: dict[str, dict[str, str | None]] = {}
+        """Kept for the life of the process, as a model may be that loads its weights once."""
+        self._watched: dict[str, str | None] | None = None
+
+    @contextmanager
+    def watching(self, model: str) -> Iterator[None]:
+        if not self._by_model:
+            sys.addaudithook(self._note)  # a hook cannot be removed, so it is idle between blocks
+        self._watched = self._by_model.setdefault(model, {})
+        try:
+            yield
+        finally:
+            self._watched = None
+
+    def fingerprints(self, model: str) -> dict[str, str]:
+        files = self._by_model.get(model, {})
+        found = {name: known or fingerprint([Path(name)]) for name, known in files.items() if Path(name).is_file()}
+        files.update(found)
+        return found
+
+    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or self._watched is None or isinstance(arguments[0], int):
+            return
+        name, flags = os.fsdecode(arguments[0]), arguments[2]
+        if not flags & (os.O_WRONLY | os.O_RDWR) and not _NOT_THE_MODELS.search(name):
+            self._watched[name] = None
+
+
+_opened_files = _OpenedFiles()
 
 
 def find_model(model: PathLike | Callable[..., Any]) -> Model:
@@ -57,11 +104,14 @@ def find_model(model: PathLike | Callable[..., Any]) -> Model:
         # A model's file usually imports its neighbours, as it could if it were run as a script.
         if (folder := str(Path(module).resolve().parent)) not in sys.path:
             sys.path.append(folder)
-        imported = import_user_module(module, Path())
-        _function(module, name)
-        file = Path(str(imported.__file__))
-        place = module if imported.__name__ == module else str(file)
-        return Model(f"{place}:{name}", content_digest([file]), partial(_load_function, place, name))
+        file = Path(module if module.endswith(".py") else f"{module}.py")
+        place = str(file.resolve()) if module.endswith(".py") or file.is_file() else module
+        with _opened_files.watching(f"{place}:{name}"):
+            imported = import_user_module(module, Path())
+        function = _function(module, name)
+        code = files_digest(function) if inspect.isfunction(inspect.unwrap(function)) else ""
+        state = digest(content_digest([Path(str(imported.__file__))]), code)
+        return Model(f"{place}:{name}", state, partial(_load_function, place, name))
     path = Path(model)
     if path.suffix.lower() == ".py":
         raise InputError(f"{path}: name the function too, as in {path}:predict")
@@ -92,12 +142,28 @@ def _on_device(function: Callable[..., Any], device: str) -> Network:
 
 def _guarded(name: str, network: Network, window: NDArray[np.float32]) -> Any:
     try:
-        return np.asarray(network(window))
+        with _opened_files.watching(name):
+            return np.asarray(_surface_output(network(window)))
+    except InputError:
+        raise
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         raise SheetlabError(
             f"the model {name} failed at {frame.filename}, line {frame.lineno}: {type(error).__name__}: {error}"
         ) from error
+
+
+def _surface_output(output: Any) -> Any:
+    """Of a model that names its outputs, the only one or the one whose name says so."""
+    if not isinstance(output, Mapping):
+        return output
+    keys = {str(key).lower(): key for key in output}
+    named = [keys[name] for name in _OUTPUT_NAMES if name in keys][:1] or list(output)
+    if len(named) != 1:
+        raise InputError(
+            f"has the entries {some(list(map(str, output)))}; return only the surface's, or name it 'surface'"
+        )
+    return output[named[0]]
 
 
 def _digest_of_callable(function: Callable[..., Any]) -> str:
@@ -123,7 +189,18 @@ def fixed_window(path: Path) -> Shape | None:
         sizes = [size.get("as_int") for size in tensors[0]["sizes"]] if len(inputs) == len(tensors) == 1 else []
         if len(sizes) != 5 or not set(sizes[:2]) <= {1, None}:
             raise InputError("must take one tensor of shape (1, 1, z, y, x); export it again with such an input")
+        if any(map(_is_in_training_mode, program["graph"]["nodes"])):
+            raise InputError("was exported in training mode, with dropout or batch statistics; export network.eval()")
         return None if None in sizes[2:] else (sizes[2], sizes[3], sizes[4])
+
+
+def _is_in_training_mode(node: Mapping[str, Any]) -> bool:
+    given = {entry["name"]: entry["arg"] for entry in node["inputs"]}
+    training = any(given.get(flag, {}).get("as_bool") for flag in ("train", "training"))
+    # A layer that keeps no running statistics uses those of the batch in either mode.
+    keeps_statistics = "as_tensor" in given.get("running_mean", {})
+    drops = given.get("p", {}).get("as_float", 0) > 0
+    return (training and (keeps_statistics or drops)) or given.get("dropout_p", {}).get("as_float", 0) > 0
 
 
 class ExportedNetwork:
@@ -152,8 +229,10 @@ class ExportedNetwork:
 
         with torch.inference_mode():
             output = self._module(torch.from_numpy(window)[None, None].to(self._device, self._dtype))
-            # Deep supervision gives several outputs, the full resolution first.
-            return (output[0] if isinstance(output, tuple | list) else output).float().cpu().numpy()
+            while not isinstance(output, torch.Tensor):
+                # Deep supervision gives several outputs, the full resolution first.
+                output = _surface_output(output) if isinstance(output, Mapping) else output[0]
+            return output.float().cpu().numpy()
 
 
 def _open(path: Path) -> zipfile.ZipFile:
@@ -182,6 +261,11 @@ def _safe_entries(archive: zipfile.ZipFile) -> list[str]:
     return list(dict.fromkeys(entries))
 
 
+def _on_cpu(entry: dict[str, Any]) -> dict[str, Any]:
+    """An export names the device that it was made on, which this machine may lack."""
+    return {"type": "cpu", "index": None} if entry.keys() == {"type", "index"} else entry
+
+
 def _without_pickles(path: Path) -> io.BytesIO:
     """A copy of the archive with only the graph and raw tensors.
 
@@ -191,7 +275,10 @@ def _without_pickles(path: Path) -> io.BytesIO:
     with _open(path) as archive, zipfile.ZipFile(buffer, "w") as copy:
         root = _root(archive)
         for name in _safe_entries(archive):
-            copy.writestr(f"model/{name}", archive.read(root + name))
+            content = archive.read(root + name)
+            if name in (_GRAPH, *_CONFIGS):
+                content = json.dumps(json.loads(content, object_hook=_on_cpu)).encode()
+            copy.writestr(f"model/{name}", content)
         copy.writestr("model/data/sample_inputs/model.pt", b"")  # must exist; empty means that there are none
     buffer.seek(0)
     return buffer

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..volumes.encoding import activate, decide_encoding, decode
+from ..volumes.encoding import ACTIVATED_ALREADY, activate, could_be_logits, decide_encoding, decode
 from ..volumes.listing import list_locations, settle_claims
 from ..volumes.read import Location
-from ..volumes.stored import Axes, Shape, naming, shape_text
+from ..volumes.stored import Shape, naming, shape_text
 
 if TYPE_CHECKING:
     from ..kernels.bits import Mask, Probabilities
 
 
 _SIGMAS_PER_SIDE = 8  # as in nnU-Net
-_NAME = re.compile(r"([^.]+?)[._-]z?(\d+)[_-]y?(\d+)[_-]x?(\d+)\..+", re.IGNORECASE)
+_NAME = re.compile(r"(.+?)[._-]z?(\d+)[_-]y?(\d+)[_-]x?(\d+)\.\D.*", re.IGNORECASE)
 
 
 class Stitcher:
@@ -62,14 +62,14 @@ class Patch:
     corner: Shape = (0, 0, 0)
 
 
-def list_patches(path: Path) -> dict[str, tuple[Patch, ...]]:
+def list_patches(path: Path, channel: int | None = None) -> dict[str, tuple[Patch, ...]]:
     """Each case's patches, in the order of their corners."""
     claims = defaultdict(list)
     for location in list_locations(path):
         match = _NAME.fullmatch(location.name)
         if not match:
             raise InputError(f"{location}: its name gives no corner; name each patch like ID_z0_y96_x96.npy")
-        claims[match[1], (int(match[2]), int(match[3]), int(match[4]))].append(location)
+        claims[match[1], (int(match[2]), int(match[3]), int(match[4]))].append(replace(location, channel=channel))
     patches = defaultdict(list)
     for (name, corner), locations in sorted(claims.items()):
         patches[name].append(Patch(settle_claims(f"{name} at {corner}", locations), corner))
@@ -78,10 +78,7 @@ def list_patches(path: Path) -> dict[str, tuple[Patch, ...]]:
 
 def extent(patches: Sequence[Patch]) -> Shape:
     """The shape of the smallest volume that holds the patches."""
-    ends = []
-    for patch in patches:
-        with patch.location.open() as stored:
-            ends.append([start + n for start, n in zip(patch.corner, Axes.of(stored.shape).shape, strict=True)])
+    ends = [np.add(patch.corner, patch.location.header.axes.shape).tolist() for patch in patches]
     z, y, x = map(max, zip(*ends, strict=True))
     return z, y, x
 
@@ -92,14 +89,18 @@ def stitch_patches(
     """One case's probabilities, and the voxels that no patch covered."""
     # The patches are one volume, so they share one encoding: alone, a dim one would pass for a mask.
     with naming(f"the patches of {patches[0].location}"):
-        encoding = "" if activation else decide_encoding(_surfaces(patches), encoding)
-    stitcher = Stitcher(shape)
+        encoding = "" if activation else patches[0].location.encoding or decide_encoding(_surfaces(patches), encoding)
+    stitcher, any_logits = Stitcher(shape), False
     for patch in patches:
         with patch.location.open() as stored:
             if activation:
-                stitcher.add(activate(stored.read(), activation), patch.corner)
+                logits = stored.read()
+                any_logits = any_logits or could_be_logits(logits)
+                stitcher.add(activate(logits, activation, stored.axes), patch.corner)
             else:
                 stitcher.add(decode(stored.read_surface(), encoding), patch.corner)
+    if activation and not any_logits:
+        raise InputError(f"{patches[0].location}: {ACTIVATED_ALREADY}")
     return stitcher.finish()
 
 

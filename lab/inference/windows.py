@@ -3,8 +3,10 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +15,18 @@ from numpy.typing import NDArray
 from ..errors import InputError, SheetlabError
 from ..io.claim import Claim
 from ..volumes.cache import Origin, add_to_cache
-from ..volumes.cases import Case
-from ..volumes.encoding import activate, as_probabilities
+from ..volumes.encoding import (
+    ACTIVATED_ALREADY,
+    activate,
+    as_probabilities,
+    could_be_logits,
+    decide_encoding,
+    decode,
+    within_survey,
+)
+from ..volumes.read import Location
 from ..volumes.stored import Axes, Shape, naming, shape_text
+from .models import Model, Network
 from .stitching import Stitcher
 
 if TYPE_CHECKING:
@@ -23,9 +34,6 @@ if TYPE_CHECKING:
 
 NORMALIZATIONS = ("none", "zscore", "unit")
 """The values as stored; less the volume's mean, over its standard deviation; over the largest of their integer type."""
-
-Network = Callable[[NDArray[np.float32]], Any]
-"""A float32 (z, y, x) window in; its prediction out, with or without a class axis."""
 
 _MIRRORINGS = [axes for count in range(4) for axes in itertools.combinations(range(3), count)]
 
@@ -39,6 +47,8 @@ class Sliding:
     mirror: bool = False
     normalize: str = "none"
     activation: str | None = None
+    encoding: str | None = None
+    channel: int | None = None
 
     def corners(self, shape: Shape) -> list[tuple[int, ...]]:
         """Evenly spread windows that reach every face, and overlap by at least `overlap`."""
@@ -49,32 +59,58 @@ class Sliding:
             starts.append([step * room // max(1, steps) for step in range(steps + 1)])
         return list(itertools.product(*starts))
 
-    def predict(self, network: Network, volume: NDArray[Any]) -> "Probabilities":
+    def windows(self, volume: NDArray[Any]) -> Iterator[tuple[tuple[int, ...], NDArray[np.float32]]]:
+        """Each corner and its window, normalised and padded."""
         shift, scale = _normalization(volume, self.normalize)
-        stitcher = Stitcher(volume.shape)
         for corner in self.corners(volume.shape):
             part = volume[tuple(slice(start, start + side) for start, side in zip(corner, self.window, strict=True))]
-            window = np.subtract(part, shift, dtype=np.float32) / scale
+            window = np.subtract(part, shift, dtype=np.float32, order="C") / scale
             if part.shape != self.window:
                 window = np.pad(window, [(0, side - n) for side, n in zip(self.window, part.shape, strict=True)])
-            stitcher.add(self._mirrored(network, window) if self.mirror else self._ask(network, window), corner)
+            yield corner, window
+
+    def predict(
+        self, network: Network, volume: NDArray[Any], encoding: Callable[[], str] | None = None
+    ) -> "Probabilities":
+        """Blend the model's answers. `encoding` gives its encoding if need be; by default this volume decides."""
+        encoding = encoding or cache(partial(self.find_encoding, network, [volume]))
+        stitcher, any_logits = Stitcher(volume.shape), False
+        mirrorings = _MIRRORINGS if self.mirror else _MIRRORINGS[:1]
+        with naming("the model's output"):
+            for corner, window in self.windows(volume):
+                answers = []
+                for flips in mirrorings:
+                    answer, axes = self._ask(network, np.flip(window, flips).copy())
+                    any_logits = any_logits or bool(self.activation and could_be_logits(answer))
+                    answers.append(np.flip(self._probabilities(answer, axes, encoding), flips))
+                stitcher.add(_mean(answers), corner)
+            if self.activation and not any_logits:
+                raise InputError(ACTIVATED_ALREADY)
         return stitcher.finish()[0]
 
-    def _mirrored(self, network: Network, window: NDArray[np.float32]) -> "Probabilities":
-        total = np.zeros(window.shape)
-        for axes in _MIRRORINGS:
-            total += np.flip(self._ask(network, np.flip(window, axes).copy()), axes)
-        return (total / len(_MIRRORINGS)).astype(np.float32)
+    def find_encoding(self, network: Network, volumes: Iterable[NDArray[Any]]) -> str:
+        """Of a model that answers in whole numbers: alone, a window of air would pass for a mask."""
+        answers = (self._ask(network, window) for volume in volumes for _, window in self.windows(volume))
+        return decide_encoding(within_survey(answer[axes.index()] for answer, axes in answers), self.encoding)
 
-    def _ask(self, network: Network, window: NDArray[np.float32]) -> "Probabilities":
-        answer = np.asarray(network(np.ascontiguousarray(window)))
-        with naming("the model's output"):
-            axes = Axes.of(answer.shape)
-            if axes.shape != window.shape:
-                raise InputError(
-                    f"has shape {answer.shape}, which does not match its {shape_text(window.shape)} window"
-                )
-            return activate(answer, self.activation) if self.activation else as_probabilities(answer[axes.index()])
+    def _ask(self, network: Network, window: NDArray[np.float32]) -> tuple[NDArray[Any], Axes]:
+        answer = np.asarray(network(window))
+        axes = Axes.of(answer.shape, channel=self.channel)
+        if axes.shape != window.shape:
+            raise InputError(f"has shape {answer.shape}, which does not match its {shape_text(window.shape)} window")
+        return answer, axes
+
+    def _probabilities(self, answer: NDArray[Any], axes: Axes, encoding: Callable[[], str]) -> "Probabilities":
+        if self.activation:
+            return activate(answer, self.activation, axes)
+        surface = answer[axes.index()]
+        return decode(surface, encoding()) if surface.dtype.kind in "iu" or self.encoding else as_probabilities(surface)
+
+
+def _mean(answers: Sequence["Probabilities"]) -> "Probabilities":
+    if len(answers) == 1:
+        return answers[0]
+    return np.asarray(sum(answers, np.zeros(answers[0].shape)) / len(answers), np.float32)
 
 
 def _normalization(volume: NDArray[Any], how: str) -> tuple[np.float32, np.float32]:
@@ -86,47 +122,60 @@ def _normalization(volume: NDArray[Any], how: str) -> tuple[np.float32, np.float
     return np.float32(0), np.float32(np.iinfo(volume.dtype).max if whole_numbers else 1)
 
 
-def partition(cases: Sequence[Case], count: int) -> list[list[Case]]:
-    """Shares of about equal work: each case, the largest first, joins the share with the fewest voxels."""
-    shares: list[list[Case]] = [[] for _ in range(count)]
+def partition(scans: Mapping[str, Location], count: int) -> list[list[str]]:
+    """Shares of about equal work: each scan, the largest first, joins the share with the fewest voxels."""
+    sizes = {name: math.prod(scan.header.axes.shape) for name, scan in scans.items()}
+    shares: list[list[str]] = [[] for _ in range(count)]
     voxels = [0] * count
-    for case in sorted(cases, key=lambda case: -math.prod(case.shape)):
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
         lightest = voxels.index(min(voxels))
-        shares[lightest].append(case)
-        voxels[lightest] += math.prod(case.shape)
+        shares[lightest].append(name)
+        voxels[lightest] += sizes[name]
     return shares
 
 
-def predict_share(
-    load: Callable[[str], Network],
-    sliding: Sliding,
-    claim: Claim,
-    origins: Mapping[str, Origin],
-    task: tuple[str, list[Case]],
-) -> list[str]:
-    """Predict one device's cases, and list the scans that could not be read. A failing model stops it at once."""
-    device, cases = task
-    network = load(device)
-    problems = []
-    for number, case in enumerate(cases, start=1):
-        origin = origins[case.id].to_data()
-        try:
-            volume = _load_scan(case)
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        try:
-            probabilities = sliding.predict(network, volume)
-        except SheetlabError as error:
-            raise type(error)(f"{case.sources[0][1]}: {error}") from error.__cause__
-        add_to_cache(claim, case.id, origin, (probabilities, "probability", None))
-        print(f"{device}: predicted {case.id!r} ({number} of {len(cases)})", file=sys.stderr)
-    return problems
+@dataclass(frozen=True)
+class Inference:
+    """What each device does."""
+
+    model: Model
+    sliding: Sliding
+    scans: Mapping[str, Location]
+    """All of the folder's, so that every device and every run finds the same encoding for the model."""
+    origins: Mapping[str, Origin]
+    claim: Claim
+
+    def predict_share(self, task: tuple[str, list[str]]) -> list[str]:
+        """Predict some cases, and list the scans that could not be read. A failing model stops it at once."""
+        device, names = task
+        network = self.model.load(device)
+        encoding = cache(partial(self.sliding.find_encoding, network, self._readable_scans()))
+        problems = []
+        for number, name in enumerate(names, start=1):
+            origin = self.origins[name].to_data()
+            try:
+                volume = _load_scan(self.scans[name])
+            except InputError as error:
+                problems.append(str(error))
+                continue
+            try:
+                probabilities = self.sliding.predict(network, volume, encoding)
+            except SheetlabError as error:
+                raise type(error)(f"{self.scans[name]}: {error}") from error.__cause__
+            origin["model_files"] = self.model.files_read()
+            add_to_cache(self.claim, name, origin, (probabilities, "probability", None))
+            print(f"{device}: predicted {name!r} ({number} of {len(names)})", file=sys.stderr)
+        return problems
+
+    def _readable_scans(self) -> Iterator[NDArray[Any]]:
+        for scan in self.scans.values():
+            with suppress(InputError):
+                yield _load_scan(scan)
 
 
-def _load_scan(case: Case) -> Any:
-    with case.sources[0][1].open() as stored:
-        if Axes.of(stored.shape).classes is not None:
+def _load_scan(scan: Location) -> NDArray[Any]:
+    with scan.open() as stored:
+        if stored.axes.classes is not None:
             raise InputError(f"has shape {stored.shape}; save the scan as (z, y, x), with one channel")
         volume = stored.read_surface()
         if volume.dtype.kind not in "biuf" or (volume.dtype.kind == "f" and not np.isfinite(volume).all()):

@@ -25,6 +25,10 @@ FORMAT = 1
 BOOKS = ".sheetlab"
 
 _MOVES = "moves.json"
+_FILE_FORMATS = (
+    "tif tiff zarr npy npz nii nrrd mha mhd h5 hdf5 n5 mrc vtk vti obj ply stl png jpg jpeg pdf "
+    "zip tar gz tgz bz2 xz 7z csv tsv txt xlsx json yaml yml html db pkl pt"
+)
 
 
 @dataclass(frozen=True)
@@ -128,13 +132,14 @@ class Claim:
         _clean_up(self.folder, stage)  # of a worker that died here, and whose task is being tried again
         self.check([*drafts, *remove])
         stage.mkdir()
+        contents = {draft: fingerprint([draft]) for draft in drafts.values()}
         arrivals: dict[str, Path] = {}
         for number, (name, draft) in enumerate(drafts.items()):
             arrivals[name] = draft
             record = draft / BOOKS
             if not self.kind.record_inside:
                 record = arrivals[self.kind.record_of(name)] = stage / f"record{number}"
-            record.write_text(self._record_text(origin, fingerprint([draft])), encoding="utf-8")
+            record.write_text(self._record_text(origin, contents[draft]), encoding="utf-8")
         replaced = dict.fromkeys([*arrivals, *map(self.kind.record_of, remove), *remove])
         leaving = [self.folder / name for name in replaced if (self.folder / name).exists()]
         departures = [(path, stage / f"old{number}") for number, path in enumerate(leaving)]
@@ -143,7 +148,7 @@ class Claim:
         moves = [move for move in departures if move[0] not in holders]
         moves += [(draft, self.folder / name) for name, draft in arrivals.items()]
         moves += [move for move in departures if move[0] in holders]
-        rename_all(self.folder, moves, stage / _MOVES)
+        rename_all(self.folder, moves, stage / _MOVES, contents)
         shutil.rmtree(stage, ignore_errors=True)
 
     def _record(self, name: str) -> dict[str, Any]:
@@ -185,6 +190,8 @@ def claim_folder(
     if os.path.lexists(folder) and not folder.is_dir():
         what = f"a link to {folder.readlink()}" if folder.is_symlink() else "a file"
         raise InputError(f"{folder}: is {what}, not a folder; choose another output")
+    if names_a_file(folder):
+        raise InputError(f"{folder}: this output is a folder, and cannot be such a file; leave the suffix out")
     return _claim(folder, "", kind, names, inputs)
 
 
@@ -195,6 +202,11 @@ def claim_file(
     if path.is_dir() and path.suffix.lower() != ".zarr":
         raise InputError(f"{path}: is a folder; choose another output")
     return _claim(path.parent, path.name, kind, [path.name, *beside], inputs)
+
+
+def names_a_file(path: Path) -> bool:
+    """Whether a user who gives this path expects a file of some format, and not a folder."""
+    return path.suffix.lower().removeprefix(".") in _FILE_FORMATS.split() and not path.is_dir()
 
 
 def is_half_published(folder: Path) -> bool:

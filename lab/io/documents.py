@@ -1,6 +1,7 @@
 """YAML files: reading them with errors that give the line, and writing them."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 import pydantic
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from ..errors import InputError, plain_name, unknown_name
 from .files import write_text
@@ -74,9 +75,8 @@ class Document:
         if len(content) > MAX_BYTES:
             raise InputError(f"{path}: over the limit of {MAX_BYTES:,} bytes for a YAML file")
         try:
-            _check_depth(content)
+            _check_size(content)
             data = _yaml().load(content)
-            _check_expanded_size(data)
         except (YAMLError, ValueError, TypeError) as error:
             mark = getattr(error, "problem_mark", None)
             line = f", line {mark.line + 1}" if mark else ""
@@ -142,24 +142,33 @@ def _yaml() -> YAML:
     return yaml
 
 
-def _check_depth(content: bytes) -> None:
-    depth = 0
+def _check_size(content: bytes) -> None:
+    """Measure the data before building it: aliases and merge keys let a few lines stand for billions of values."""
+    anchors: dict[str | None, tuple[float, int]] = {}  # the values that each stands for, and how deep they go
+    opened: list[tuple[str | None, float]] = []  # each open collection's anchor, and the count before it
+    deepest: list[int] = []
+    total = 0.0
     for event in _yaml().parse(content):
-        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        depth = len(opened)
+        if isinstance(event, CollectionStartEvent):
+            anchors[event.anchor] = math.inf, 0  # until it ends, an alias to it would hold itself
+            opened.append((event.anchor, total))
+            deepest.append(0)
+            total, depth = total + 1, depth + 1
+        elif isinstance(event, CollectionEndEvent):
+            (anchor, before), depth = opened.pop(), deepest.pop()
+            anchors[anchor] = total - before, depth - len(opened)
+        elif isinstance(event, AliasEvent):
+            values, height = anchors.get(event.anchor, (1, 0))
+            total, depth = total + values, depth + height
+        else:
+            total += 1
+        if deepest:
+            deepest[-1] = max(deepest[-1], depth)
         if depth > MAX_DEPTH:
             raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
-
-
-def _check_expanded_size(data: Any) -> None:
-    # Aliases let a few lines stand for billions of values, or for themselves.
-    pending, total = [data], 0
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict | list):
-            pending += value.values() if isinstance(value, dict) else value
-            total += len(value)
-            if total > MAX_VALUES:
-                raise ValueError(f"its aliases expand past the limit of {MAX_VALUES:,} values")
+        if total > MAX_VALUES:
+            raise ValueError(f"its values, once aliases expand, are past the limit of {MAX_VALUES:,}")
 
 
 def to_yaml(data: Mapping[str, Any], *, inline: bool = True) -> str:

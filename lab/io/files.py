@@ -5,9 +5,11 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from .identity import is_unchanged
 
 PathLike = str | os.PathLike[str]
 
@@ -37,12 +39,14 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="")
 
 
-def rename_all(folder: Path, moves: Sequence[tuple[Path, Path]], journal: Path) -> None:
+def rename_all(folder: Path, moves: Sequence[tuple[Path, Path]], journal: Path, contents: Mapping[Path, str]) -> None:
     """Make all the renames, or none. Each is to a free name in `folder`, and nothing moves twice.
 
     They are listed in the file `journal` meanwhile, so that `undo_renames` can take back those of a killed process.
+    It leaves alone a source with a fingerprint in `contents` that somebody has edited since it moved.
     """
-    write_text(journal, json.dumps([[os.path.relpath(path, folder) for path in move] for move in moves]))
+    listed = [[*(os.path.relpath(path, folder) for path in move), contents.get(move[0])] for move in moves]
+    write_text(journal, json.dumps(listed))
     try:
         for source, target in moves:
             source.rename(target)
@@ -54,10 +58,11 @@ def rename_all(folder: Path, moves: Sequence[tuple[Path, Path]], journal: Path) 
 
 def undo_renames(folder: Path, journal: Path) -> None:
     """Take back as many of a journal's renames as were made. It can itself be interrupted and run again."""
-    for names in reversed(json.loads(journal.read_bytes())):
+    for *names, content in reversed(json.loads(journal.read_bytes())):
         source, target = (folder / name for name in names)
         is_inside = all(path.resolve().is_relative_to(folder.resolve()) for path in (source, target))
-        if is_inside and target.exists() and not source.exists():
+        was_made = is_inside and target.exists() and not source.exists()
+        if was_made and (content is None or is_unchanged([target], content)):
             target.rename(source)
     journal.unlink()
 

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import time
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -83,13 +85,17 @@ def _file_digest(file: Path) -> bytes:
 
 
 def _read_digest(file: Path) -> bytes:
+    if file.suffix.lower() == ".zip":  # it lists its entries' checksums, so each of its cases need not read them all
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+            entries = [(entry.filename, entry.CRC) for entry in archive.infolist()]
+            return repr([file.stat().st_size, archive.comment, entries]).encode()
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()
 
 
 @lru_cache(maxsize=16)
 def _remembered_digest(file: Path, state: tuple[int, ...]) -> bytes:
-    """All the cases of a zip are in one file, which is read once."""
+    """One file may serve many cases, as a zip or a model's weights do."""
     return _read_digest(file)
 
 

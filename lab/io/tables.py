@@ -21,6 +21,8 @@ _SEPARATORS = "\t;|,"
 _NUMBER = re.compile(r"[-+\u2212]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"'*\s*[-=+@]")
 _NEEDS_QUOTES = re.compile(r'["\r\n,;\t]')
+_COMMENT = re.compile(r'^\s*"?#[^\r\n]*')
+_ONE_WORD = re.compile(r"[\w.-]+")
 _LONGEST_NUMBER = 400
 
 Record = tuple[int, list[str]]
@@ -141,22 +143,45 @@ def read_table(
 
 def read_ids(path: PathLike) -> list[str]:
     """The distinct ids, in order, of a CSV with an id column or of a plain list with one id a line."""
-    table = Table(path, read_text(path), ["id"], {"id": ID_HEADERS})
+    text = read_text(path)
+    # A comment is never a header, as `# cases` would be, unless it names several columns at the top, as NumPy's does.
+    first, *rest = text.splitlines(keepends=True) or [""]
+    opening = Table(path, first, ["id"], {"id": ID_HEADERS})
+    is_header = opening.under_header() is not None and any(len(cells) > 1 for _, _, cells in opening.openings())
+    lines = [_COMMENT.sub("", line) for line in (first, *rest)]
+    table = Table(path, "".join([first, *lines[1:]] if is_header else lines), ["id"], {"id": ID_HEADERS})
+    records = table.records(next((mark for mark in _SEPARATORS if mark in table.text), ","))
     rows = table.under_header()
-    if rows is not None:
-        ids = [row["id"] for row in rows]
-    else:
-        ids = []
-        for line, cells in table.records(next((mark for mark in _SEPARATORS if mark in table.text), ",")):
-            filled = [cell for cell in cells if cell]
-            if filled[0].startswith("#"):
-                continue
-            if len(filled) > 1:
-                raise InputError(f"{path}, row {line}: expected one id a line, or a header with a column named 'id'")
-            ids += filled
+    ids = _plain_ids(path, records) if rows is None else [row["id"] for row in rows]
+    if rows:
+        _refuse_ids_above_header(table, records)
     if not ids:
         raise InputError(f"{path}: lists no ids")
     return list(dict.fromkeys(ids))
+
+
+def _plain_ids(path: PathLike, records: Iterable[Record]) -> list[str]:
+    ids = []
+    for line, cells in records:
+        filled = [cell for cell in cells if cell]
+        if len(filled) > 1:
+            raise InputError(f"{path}, row {line}: expected one id a line, or a header with a column named 'id'")
+        ids += filled
+    return ids
+
+
+def _refuse_ids_above_header(table: Table, records: Iterable[Record]) -> None:
+    """In a plain list, a line such as `cases` would make titles of the ids above it."""
+    above: list[str] = []
+    for line, cells in records:
+        if any(map(table.column_named, cells)):
+            if above and len(cells) == 1:
+                raise InputError(
+                    f"{table.path}, row {line}: {cells[0]!r} reads as a header, but {above[0]!r} above it may be "
+                    "an id; remove one, or make it a comment with #"
+                )
+            return
+        above += [cell for cell in cells if _ONE_WORD.fullmatch(cell)]
 
 
 def rows_by_id(rows: Iterable[R], column: str, key: Callable[[str], str] = str) -> dict[str, R]:

@@ -45,6 +45,8 @@ class MetricSettings(Schema):
     @pydantic.field_validator("dims")
     @classmethod
     def _each_once(cls, dims: tuple[int, ...]) -> tuple[int, ...]:
+        if not dims:
+            raise ValueError("list at least one of the dimensions 0, 1 and 2")
         return tuple(sorted(set(dims)))
 
     @classmethod

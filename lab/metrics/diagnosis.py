@@ -1,9 +1,8 @@
-"""Looking into a score: what limits it, whether the axes are swapped, and whether the official package agrees."""
+"""Looking into a score: what limits it, and whether the official package agrees."""
 
 import importlib.util
 import warnings
 from collections.abc import Sequence
-from itertools import permutations
 from statistics import fmean
 
 import numpy as np
@@ -16,8 +15,7 @@ from .scorer import PreparedLabel
 # Real predictions get about 0.86, 0.56 and 0.25 to 0.38. The first two are low when clearly under that; TopoScore is
 # where real predictions lose most, so it is low until it leaves their range.
 _LOW_SURFACE_DICE, _LOW_VOI_SCORE, _LOW_TOPO_SCORE = 0.81, 0.51, 0.38
-# Dense sheets lie near each other whichever way they run, so swapped axes can keep this much SurfaceDice.
-_SWAPPED_SURFACE_DICE = 0.85
+_NO_SURFACE_DICE = 0.2
 
 FEATURES = ("components", "tunnels", "cavities")
 
@@ -26,6 +24,8 @@ TOLERANCE = 1e-9
 
 def limiting_factor(mean: Score, settings: MetricSettings) -> str:
     """One line on what limits the score, and where to look."""
+    if mean.surface_dice < _NO_SURFACE_DICE:
+        return "Hardly any of the labelled surface is found: check the encoding, the threshold and the axes."
     low_surface, low_voi = mean.surface_dice < _LOW_SURFACE_DICE, mean.voi_score < _LOW_VOI_SCORE
     low_topo = mean.topo_score < _LOW_TOPO_SCORE
     if low_surface and low_voi and low_topo:
@@ -82,21 +82,6 @@ def _worst_features(mean: Score, settings: MetricSettings) -> str:
         return ""
     _, dimension, (matched, predicted, label) = min(present)
     return f" ({FEATURES[dimension]}: {predicted:,} predicted, {label:,} in the labels, {matched:,} matched)"
-
-
-def better_axis_order(label: PreparedLabel, mask: BitMask, surface_dice: float) -> tuple[tuple[int, ...], float] | None:
-    """A transposition of the prediction that fits the label far better, and its SurfaceDice. Cubes hide such a swap."""
-    if surface_dice > _SWAPPED_SURFACE_DICE:
-        return None
-    voxels = mask.unpack()
-    # Plain overlap on a coarse grid picks the one order that is worth scoring.
-    coarse, truth = voxels[::3, ::3, ::3].copy(), label.surface.unpack()[::3, ::3, ::3]
-    orders = [order for order in permutations(range(3)) if voxels.transpose(order).shape == voxels.shape]
-    order = max(orders, key=lambda order: np.count_nonzero(coarse.transpose(order) & truth))
-    if order == orders[0]:
-        return None
-    fit = label.surface_dice(label.visible(BitMask.pack(voxels.transpose(order))))
-    return (order, fit) if fit - surface_dice > min(0.2, (1 - surface_dice) / 2) else None
 
 
 def require_official() -> None:

@@ -11,8 +11,8 @@ from ..kernels.bits import BitMask, Box
 from ..kernels.components import label
 from ..kernels.topology import Topology, tiles
 from ..volumes.arrays import as_array
-from ..volumes.cases import checked_label
 from ..volumes.encoding import decide_encoding, decode
+from ..volumes.labels import checked_label
 from .composite import MetricSettings, Score
 from .matching import Feature, Matching, unmatched_features
 from .surface_dice import SurfaceDice

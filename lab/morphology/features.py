@@ -4,6 +4,7 @@ Runs and plans store these by name, so a name keeps its meaning for good.
 """
 
 import zlib
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.components import label
 from ..kernels.confidence import mean_probabilities
 from ..kernels.histograms import Tally
-from ..kernels.morphology import ball, dilate
+from ..kernels.morphology import ball, box, dilate, erode
 from ..kernels.surface import exposed_faces
 from ..kernels.topology import Topology, tiles
 
@@ -23,6 +24,7 @@ Features = dict[str, float]
 _RIM = 3  # every label of the competition ignores this much at each face
 _TOLERANCE = 2
 _SHEET_SHARE = 0.02
+_SOLID_SIDE = 13  # real models draw a sheet up to about 8 voxels thick
 
 
 def checksum(probabilities: Probabilities) -> int:
@@ -107,8 +109,8 @@ def _tile_topology(mask: BitMask) -> Features:
     rim = [_RIM if length > 4 * _RIM else 0 for length in mask.shape]
     inner = mask.window(rim, [length - 2 * margin for length, margin in zip(mask.shape, rim, strict=True)]).pad(rim)
     counts = np.zeros(4)
-    for box in tiles(mask.shape):
-        tile = Topology(inner.crop(box))
+    for region in tiles(mask.shape):
+        tile = Topology(inner.crop(region))
         components, tunnels, cavities = tile.betti
         sheets = int(np.count_nonzero(tile.components.sizes > _SHEET_SHARE * tile.mask.size ** (2 / 3)))
         counts += sheets, components - sheets, tunnels, cavities
@@ -117,3 +119,31 @@ def _tile_topology(mask: BitMask) -> Features:
 
 def _dice(one: BitMask, other: BitMask) -> float:
     return 2 * (one & other).count() / max(1, one.count() + other.count())
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a strategy did to the voxels above 0.5, and the faults that it left. All but the topology adds up."""
+
+    kept: int
+    dropped: int
+    added: int
+    solid: int
+    """Voxels in parts of the result that are too thick to be one sheet."""
+    tunnels: int | None = None
+    cavities: int | None = None
+
+    @classmethod
+    def of(cls, start: BitMask, result: BitMask) -> "Effect":
+        _, tunnels, cavities = Topology(result).betti
+        counts = (part.count() for part in (start & result, start - result, result - start, solid_parts(result)))
+        kept, dropped, added, solid = counts
+        return cls(kept, dropped, added, solid, tunnels, cavities)
+
+
+def solid_parts(mask: BitMask) -> BitMask:
+    """Where a cube of `_SOLID_SIDE` fits into the mask, whole."""
+    radius = _SOLID_SIDE // 2
+    lines = box(radius, 0, 0), box(0, radius, 0), box(0, 0, radius)
+    centres = erode(mask.pad([radius] * 3), *lines)
+    return dilate(centres, *lines).window([radius] * 3, mask.shape) if centres.any() else BitMask.empty(mask.shape)

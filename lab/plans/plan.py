@@ -262,3 +262,9 @@ def load_strategy(strategy: PathLike | Recipe | list[StepLike]) -> Recipe:
         return named_strategy(str(strategy))
     document = Document.read(Path(strategy))
     return read_plan(document) if is_plan(document) else read_strategy(document)
+
+
+def fusions_of(recipe: Recipe) -> list[Fusion | None]:
+    """The fusion of each strategy that it may run."""
+    strategies = [recipe] if isinstance(recipe, Strategy) else recipe.strategies.values()
+    return [strategy.fusion for strategy in strategies]

@@ -65,6 +65,13 @@ def package_digest() -> str:
     return digest(*(path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
+def package_version() -> str:
+    """The release, and the digest that tells apart the commits between two releases."""
+    from importlib.metadata import version
+
+    return f"{version('sheetlab')} ({package_digest()})"
+
+
 def files_digest(function: Callable[..., Any]) -> str:
     """Of the file that defines a user's function, and of the user's files that it imports. Empty without a file."""
     function = inspect.unwrap(function)

@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import InputError
 from ..io.claim import Claim
 from ..kernels.bits import BitMask, Box, Shape
-from ..registry.modules import package_digest
+from ..registry.modules import package_digest, package_version
 from ..registry.operation import Selection
 from ..strategy.chain import State, Strategy
 from ..volumes.cases import check_fusion
@@ -22,7 +22,7 @@ from ..volumes.encoding import known_encoding
 from ..volumes.fusion import Fusion
 from ..volumes.read import open_store, reading
 from ..volumes.stored import MAX_VOXELS, shape_text
-from ..volumes.stores import FORMAT, Store
+from ..volumes.stores import FORMAT, Store, check_chunks, count_chunks
 from ..workers.pool import TaskStream, open_pool, timeout_for
 from .components import SelectedFiles, join, link_block
 from .grid import WINDOW, Grid, Index, flagged, grown, shape_of, whole
@@ -45,7 +45,8 @@ def apply_in_blocks(
     *,
     block: int | None = None,
     region: Region | None = None,
-    level: int = 0,
+    level: int | None = None,
+    channel: int | None = None,
     encoding: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -55,9 +56,10 @@ def apply_in_blocks(
     check_fusion(strategy.fusion, paths)
     fusion = strategy.fusion or Fusion.of("mean", dict.fromkeys(paths, 1))
     paths = {name: paths[name].absolute() for name in fusion.sources}
-    stores = [open_store(path, level) for path in paths.values()]
+    stores = [open_store(path, level, channel) for path in paths.values()]
     if len(shapes := {store.shape for store in stores}) > 1:
         raise InputError(f"{', '.join(map(str, paths.values()))}: their shapes differ; save them on one voxel grid")
+    level = stores[0].level
     box = region_box(region, shapes.pop())
     shape, block = shape_of(box), _usual_block(stores[0]) if block is None else block
     if not 1 <= block <= MAX_BLOCK:
@@ -66,6 +68,7 @@ def apply_in_blocks(
     chunks = {}
     for (name, path), store in zip(paths.items(), stores, strict=True):
         with reading(path):
+            check_chunks(store)
             chunks[name] = list_chunks(store, box)
 
     bounds = [(axis.start, axis.stop) for axis in box]
@@ -74,6 +77,7 @@ def apply_in_blocks(
         "strategy": [str(strategy), *(step.operation.digest() for step in strategy.steps if step.origin)],
         "region": bounds,
         "level": level,
+        "channel": channel,
         "block": block,
         "encoding": encoding,
         "version of sheetlab": package_digest(),
@@ -87,13 +91,20 @@ def apply_in_blocks(
         tasks = TaskStream(pool, timeout_for(voxels))
         encodings = workspace.recall("encodings")
         if not encodings:
-            encodings = {name: find_encoding(paths[name], level, chunks[name], encoding, tasks) for name in paths}
+            encodings = {
+                name: find_encoding(paths[name], level, channel, chunks[name], encoding, tasks) for name in paths
+            }
             workspace.remember("encodings", encodings)
-        source = Source(paths, encodings, level, box, fusion)
+        source = Source(paths, encodings, level, box, fusion, channel)
         placed = [listed.seen_from(box) for listed in chunks.values()]
         count = BlockJob(source, placed, blocks, tasks, workspace).run(passes, chunk_side(block))
         stamp = {"format": FORMAT, "encoding": "mask", "strategy": strategy.to_data(), "level": level, "region": bounds}
-        workspace.output.mkdir(exist_ok=True)
+        (workspace.output / "0").mkdir(parents=True, exist_ok=True)
+        stamp |= {
+            "inputs": {"names": [path.name for path in paths.values()], "encodings": list(encodings.values())},
+            "version": package_version(),
+            "chunks": count_chunks(workspace.output / "0"),
+        }
         write_metadata(workspace.output, chunk_side(block), stores[0], box, stamp)
         claim.publish(made_at={out.name: workspace.output}, remove=[unfinished])
     return count / math.prod(shape)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..io.identity import digest, signature
 from ..kernels.bits import Box, Mask, Probabilities, Shape
-from ..volumes.encoding import decide_encoding, decode
+from ..volumes.encoding import Summary, decide_encoding, decode
 from ..volumes.fusion import Fusion
 from ..volumes.read import open_store, reading
 from ..volumes.stored import shape_text
@@ -47,6 +47,7 @@ class Source:
     level: int
     region: Box
     fusion: Fusion
+    channel: int | None = None
 
     @property
     def shape(self) -> Shape:
@@ -54,7 +55,7 @@ class Source:
 
     def read(self, box: Box, *, absent: bool = False) -> tuple[Probabilities, int]:
         """A box of the region, and a checksum of its stored values. With `absent`, as if it had no chunks."""
-        stores = {name: open_store(path, self.level) for name, path in self.paths.items()}
+        stores = {name: open_store(path, self.level, self.channel) for name, path in self.paths.items()}
         first = next(iter(stores.values()))
         # A few chunks at a time, so that the stored values and the sources are never held beside the whole result.
         sides = [-(-_PIECE // side) * side for side in (first.array.chunks[axis] for axis in first.axes.spatial)]
@@ -107,22 +108,25 @@ def region_box(region: Region | None, shape: Shape) -> Box:
     return box_between(starts, stops)
 
 
-def find_encoding(path: Path, level: int, chunks: Chunks, asked: str | None, tasks: TaskStream) -> str:
+def find_encoding(
+    path: Path, level: int, channel: int | None, chunks: Chunks, asked: str | None, tasks: TaskStream
+) -> str:
     """Decided for the whole level whatever the region, from as few blocks as settle it."""
-    store = open_store(path, level)
+    store = open_store(path, level, channel)
     if "encoding" in store.stamp:
         return str(store.stamp["encoding"])
     grid = Grid.regular(store.shape, [384] * 3, "block")
     calls = (
-        partial(_extremes, path, level, grid.box(i)) for i in flagged(chunks.grid.reached(chunks.present, grid, 0))
+        partial(_summary, path, level, channel, grid.box(i))
+        for i in flagged(chunks.grid.reached(chunks.present, grid, 0))
     )
 
-    def samples() -> Iterator[NDArray[Any]]:
+    def samples() -> Iterator[NDArray[Any] | Summary]:
         yield _filled(store, (1, 1, 1)) if not chunks.present.all() else np.zeros(1, store.array.dtype)
         done = 0
         # In batches that double, so that the usual early answer leaves little work wasted and none running.
         while batch := list(islice(calls, min(done + 1, 64 * tasks.pool.size))):
-            yield from [extremes for _, extremes in tasks.run(enumerate(batch), len(batch))]
+            yield from [summary for _, summary in tasks.run(enumerate(batch), len(batch))]
             if done < _LONG_SURVEY <= done + len(batch):
                 print(
                     "Reading all the input to be sure that it is a mask; --encoding nonzero skips this.",
@@ -136,11 +140,10 @@ def find_encoding(path: Path, level: int, chunks: Chunks, asked: str | None, tas
         raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
-def _extremes(path: Path, level: int, box: Box) -> NDArray[Any]:
-    store = open_store(path, level)
+def _summary(path: Path, level: int, channel: int | None, box: Box) -> Summary:
+    store = open_store(path, level, channel)
     with reading(path):
-        values = store.read(box)
-    return np.array([values.min(), values.max()], values.dtype)
+        return Summary.of(store.read(box))
 
 
 def _filled(store: Store, shape: Shape) -> NDArray[Any]:

@@ -71,7 +71,7 @@ class RunCase:
         return {
             "id": case.id,
             "shape": case.shape,
-            "sources": [[name, str(location.path), location.entry] for name, location in case.sources],
+            "sources": [[name, str(place.path), place.entry, place.encoding] for name, place in case.sources],
             "label": [str(case.label.path), case.label.entry],
             "encoding": case.encoding,
             "held_out": self.held_out,
@@ -80,7 +80,7 @@ class RunCase:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "RunCase":
-        sources = tuple((name, Location(Path(path), entry)) for name, path, entry in data["sources"])
+        sources = tuple((name, Location(Path(path), *rest)) for name, path, *rest in data["sources"])
         label = Location(Path(data["label"][0]), data["label"][1])
         files = Case(data["id"], tuple(data["shape"]), sources, label, data["encoding"])
         return cls(files, data["held_out"], data["group"])

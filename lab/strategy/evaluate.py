@@ -27,11 +27,7 @@ class Evaluator:
 
     @cached_property
     def scorer(self) -> Scorer:
-        ignore_label = self.settings.ignore_label
-        label, ignored = self.case.load_label(ignore_label), self.case.load_uncovered()
-        if ignored is not None and ignore_label is not None:
-            ignored |= label == ignore_label
-        return Scorer(label, ignore_mask=ignored, **self.settings.model_dump())
+        return Scorer(self.case.load_label(self.settings.ignore_label), **self.settings.model_dump())
 
     def evaluate(self, strategy: Strategy) -> Evaluation:
         outcome = self.cache.run(strategy)

@@ -16,7 +16,7 @@ from ..io.files import PathLike, replacing
 from ..io.identity import fingerprint, is_unchanged
 from .listing import Sources, input_paths, other_volumes
 from .read import Location, open_store, read_array
-from .stores import FORMAT, STAMP, is_store
+from .stores import FORMAT, STAMP, count_chunks, is_store
 
 DEFAULT_CACHE = Path("predictions-cache")
 UNCOVERED = "uncovered"
@@ -45,7 +45,9 @@ class Origin:
 
     def matches(self, data: Mapping[str, Any]) -> bool:
         same_options = all(data.get(key) == value for key, value in self.options.items())
-        return same_options and is_unchanged(self.paths, data["fingerprint"])
+        model_files = data.get("model_files", {}).items()
+        same_model = all(Path(name).is_file() and is_unchanged([Path(name)], stored) for name, stored in model_files)
+        return same_options and same_model and is_unchanged(self.paths, data["fingerprint"])
 
 
 @contextmanager
@@ -61,7 +63,7 @@ def claim_cache(
         pending = []
         for name, path in paths.items():
             before = None if overwrite else read_stamp(path).get("origin")
-            if before and origins[name].matches(before):
+            if before and origins[name].matches(before) and _is_whole(path):
                 continue
             claim.check([path.name])
             if before and before["inputs"] != origins[name].inputs:
@@ -80,8 +82,13 @@ def add_to_cache(claim: Claim, name: str, origin: Mapping[str, Any], volume: Enc
     claim.publish(f"{name}.zarr")
 
 
+def _is_whole(path: Path) -> bool:
+    return bool(count_chunks(path) >= read_stamp(path).get("chunks", 0))
+
+
 def _is_format_1(path: Path) -> bool:
-    return "origin" in read_stamp(path)
+    stamp = read_stamp(path)
+    return "origin" in stamp and "chunks" not in stamp
 
 
 def write_volume(
@@ -114,11 +121,8 @@ def read_stamp(path: Path) -> Mapping[str, Any]:
 
 def read_uncovered(locations: Iterable[Location]) -> NDArray[np.bool_] | None:
     """The voxels that no patch covered in one or more of the volumes, if there are any."""
-    stitched = [
-        location.path
-        for location in locations
-        if location.path.is_dir() and UNCOVERED in open_store(location.path).stamp
-    ]
+    stores = [location.path for location in locations if location.path.is_dir()]
+    stitched = [path for path in stores if UNCOVERED in read_stamp(path)]
     return np.logical_or.reduce([read_array(path / UNCOVERED) for path in stitched]) if stitched else None
 
 
@@ -138,3 +142,5 @@ def _write(path: Path, array: NDArray[Any], attributes: dict[str, Any]) -> None:
     for corner in itertools.product(*(range(0, length, _CHUNK) for length in array.shape)):
         box = tuple(slice(start, start + _CHUNK) for start in corner)
         stored[box] = array[box]
+    if attributes:
+        stored.update_attributes({STAMP: {**attributes[STAMP], "chunks": count_chunks(path)}})

@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, some
 from ..io.files import PathLike
 from ..io.identity import content_digest, signature
 from .cache import read_uncovered
-from .encoding import decide_encoding, decode, known_encoding
+from .encoding import known_encoding
 from .fusion import Fusion
+from .labels import AxisCheck, checked_label
 from .listing import CaseIds, Listing, Sources, find_predictions, is_collection, list_volumes
+from .predictions import read_prediction, settle_encodings
 from .read import Location
-from .stored import Axes, Shape, naming, shape_text
+from .stored import Shape, shape_text
 
 if TYPE_CHECKING:
     from ..kernels.bits import Mask, Probabilities
@@ -41,25 +42,43 @@ class Case:
         locations = [*dict(self.sources).values(), self.label]
         return tuple(location.path for location in locations if location)
 
+    def from_source(self, name: str) -> "Case":
+        """The case with just one of its sources."""
+        case = replace(self, sources=((name, dict(self.sources)[name]),))
+        vars(case)["_axis_check"] = self._axis_check  # the label is read only once
+        return case
+
+    @cached_property
+    def _axis_check(self) -> AxisCheck:
+        return AxisCheck(self.shape)
+
     def load_probabilities(self, fusion: Fusion | None = None) -> "Probabilities":
-        """The prediction. Several sources are fused as `fusion` says, or else averaged with equal weights."""
+        """The prediction, fused as `fusion` says. Without one, several sources give the mean that plans describe."""
         locations = dict(self.sources)
         if fusion is None and len(locations) == 1:
-            return load_prediction(self.sources[0][1], self.encoding)
+            return self._load(self.sources[0][1])
         fusion = fusion or Fusion.of("mean", dict.fromkeys(locations, 1))
         check_fusion(fusion, locations)
         loaded = _loaded_sources(self, signature(self.paths) or content_digest(self.paths))
         for name in fusion.sources:
             if name not in loaded:
-                loaded[name] = load_prediction(locations[name], self.encoding)
+                loaded[name] = self._load(locations[name])
         return fusion(loaded) if len(fusion.sources) > 1 else fusion(loaded).copy()
+
+    def _load(self, location: Location) -> "Probabilities":
+        probabilities = read_prediction(location, self.encoding).probabilities
+        if self.label:
+            self._axis_check.add_prediction(str(location), probabilities)
+        return probabilities
 
     def load_label(self, ignore_label: int | None = 2) -> NDArray[Any]:
         """The label's own values: 0, 1 and `ignore_label`. They are uint8 where `ignore_label` fits in that."""
         if self.label is None:
             raise InputError(f"case {self.id} has no label")
         with self.label.open() as stored:
-            return checked_label(stored.read_surface(), ignore_label)
+            label = checked_label(stored.read_surface(), ignore_label)
+        self._axis_check.add_label(label)
+        return label
 
     def load_uncovered(self) -> "Mask | None":
         """The voxels that no patch covered, in any source."""
@@ -101,9 +120,9 @@ def find_cases(
     listing = predictions if isinstance(predictions, Listing) else find_predictions(predictions, only)
     label_files = {} if labels is None else _find_labels(Path(labels), listing)
     cases = Cases()
-    for name, locations in listing.cases.items():
+    for name, locations in settle_encodings(listing.cases, listing.volumes, encoding).items():
         label = label_files.get(name)
-        shape = common_shape(list(locations.values()), label)
+        shape = common_shape(list(listing.cases[name].values()), label)
         sources = tuple((source, location.absolute()) for source, location in locations.items())
         cases.append(Case(name, shape, sources, label and label.absolute(), encoding))
     cases.unused_labels = len(set(label_files).difference(*listing.volumes.values()))
@@ -135,17 +154,14 @@ def check_fusion(fusion: Fusion | None, sources: Collection[str]) -> None:
         )
 
 
-def load_prediction(location: Location, encoding: str | None = None) -> "Probabilities":
-    values, encoding = load_encoded(location, encoding)
-    with naming(location):
-        return decode(values, encoding)
-
-
-def load_encoded(location: Location, encoding: str | None = None) -> tuple[NDArray[Any], str]:
-    """A prediction's surface channel as it is stored, and the encoding that decodes it."""
-    with location.open() as stored:
-        values = stored.read_surface()
-        return values, stored.stamp.get("encoding") or decide_encoding([values], encoding)
+def require_fusion(fusion: Fusion | None, sources: Collection[str]) -> None:
+    """Refuse to make one prediction of several sources unasked: they may be checkpoints, or a backup."""
+    check_fusion(fusion, sources)
+    if fusion is None and len(sources) > 1:
+        raise InputError(
+            f"the predictions hold the sources {some(list(sources))}; name the folder of one, or fuse them: "
+            "with `sheetlab ingest --fuse mean`, or with a `fusion` in the strategy"
+        )
 
 
 @lru_cache(maxsize=1)
@@ -156,35 +172,20 @@ def _loaded_sources(case: Case, content: str) -> dict[str, "Probabilities"]:
 
 def common_shape(predictions: Sequence[Location], label: Location | None = None) -> Shape:
     """The shape of a case's volumes, from their headers."""
-    shapes = {}
-    for location in [*predictions, *([label] if label else [])]:
-        with location.open() as stored:
-            axes = Axes.of(stored.shape)
-            if location is label and axes.classes is not None:
-                raise InputError(f"a label of shape {stored.shape} has a class or colour axis; save it as (z, y, x)")
-        shapes[location] = axes.shape
+    if label and label.header.axes.classes is not None:
+        stored = label.header.axes.stored_shape
+        raise InputError(f"{label}: a label of shape {stored} has a class or colour axis; save it as (z, y, x)")
+    shapes = {location: location.header.axes.shape for location in [*predictions, label] if location}
     shape = shapes[predictions[0]]
     for location, other in shapes.items():
         if other != shape:
             swapped = sorted(other) == sorted(shape)
             raise InputError(
                 f"{predictions[0]}: its shape, {shape_text(shape)}, does not match {shape_text(other)} of {location}; "
-                + ("save both with their axes in (z, y, x) order" if swapped else "save both on the same voxel grid")
+                + (
+                    "put its axes in order with `sheetlab ingest --transpose`"
+                    if swapped
+                    else "save both on the same voxel grid"
+                )
             )
     return shape
-
-
-def checked_label(label: NDArray[Any], ignore_label: int | None) -> NDArray[Any]:
-    if label.dtype.kind not in "biuf":
-        raise InputError(f"holds {label.dtype} values; save the label as integers")
-    allowed = sorted({0, 1} | ({ignore_label} if ignore_label is not None else set()))
-    if not (label.dtype.kind in "bu" and label.max() <= (2 if ignore_label == 2 else 1)):
-        stray = label[~np.isin(label, allowed)]
-        if stray.size:
-            values = ", ".join(f"{value:g}" for value in np.unique(stray[:1_000_000])[:5])
-            ignore = "" if ignore_label is None else f" and {ignore_label} (ignore)"
-            raise InputError(
-                f"the label has stray values ({values}) in {stray.size:,} voxels; it may hold only 0 (background), "
-                f"1 (surface){ignore}: save it so, or name the value to ignore with --ignore-label"
-            )
-    return np.ascontiguousarray(label, dtype=np.result_type(*map(np.min_scalar_type, allowed)))

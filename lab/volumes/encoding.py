@@ -1,11 +1,12 @@
 """What a prediction's numbers mean, and turning them into float32 probabilities.
 
-`as_probabilities` does it all for a volume in memory. A store that is read block by block calls `decide_encoding`
-once and `decode` on each block: a dim block of a uint8 store would pass for a mask if it were judged alone.
+`as_probabilities` does it all for a volume in memory. For a store, a folder or a model, `decide_encoding` is called
+once and `decode` on each part: alone, the 0 and 1 of air in a uint8 prediction would pass for a mask.
 """
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +16,7 @@ from .arrays import as_array
 from .stored import Axes
 
 if TYPE_CHECKING:
-    from ..kernels.bits import Probabilities
+    from ..kernels.bits import Mask, Probabilities
 
 
 ENCODINGS = {
@@ -29,7 +30,14 @@ ENCODINGS = {
 _FULL_SCALE = {"mask": 1, "uint8": 255, "uint16": 65535}
 _ROUNDING = 1e-3  # one float16 step above 1, where averaging or resampling can leave a probability
 _BITS_OF_ONE = 0x3F800000
+_BYTE_ENCODINGS = ("nonzero", "class1", "uint8")
+_HALF = 128  # a prediction with no byte this high has no surface, and is more likely something else
+_MOST_CLASSES = 8
+_MOST_JUMPS = 0.9  # of the changes between neighbours, the share that may be to or from 0
+_SAMPLED_SLICES = 8
+_SURVEYED_VOXELS = 2**28
 ACTIVATIONS = ("sigmoid", "softmax")
+ACTIVATED_ALREADY = "holds probabilities or a mask already, not logits; leave --activation out"
 
 
 def as_probabilities(array: ArrayLike, encoding: str | None = None) -> "Probabilities":
@@ -44,36 +52,108 @@ def known_encoding(name: str | None) -> str | None:
     return None if name is None else known_name("encoding", name, ENCODINGS)
 
 
-def decide_encoding(blocks: Iterable[NDArray[Any]], asked: str | None = None) -> str:
-    """The encoding of the volume that `blocks` make up. It takes no more blocks than it needs to be sure.
+@dataclass(frozen=True)
+class Summary:
+    """As much of a block's values as deciding an encoding takes. It is small, so a worker can send it back."""
 
-    `asked` speaks of whole numbers, so booleans and floats within [0, 1] keep their meaning whatever it is.
+    dtype: np.dtype[Any]
+    lowest: float
+    highest: float
+    pattern: Literal["", "fractions", "two values", "classes"] = ""
+    """Of floats, whether they have fractions. Of bytes that reach past half their range, what they look like."""
+
+    @classmethod
+    def of(cls, block: NDArray[Any]) -> "Summary":
+        if block.dtype.kind not in "biuf":
+            raise InputError(f"holds {block.dtype} values, not real numbers; save probabilities or a mask")
+        summary = cls(block.dtype, block.min().item(), block.max().item())
+        if block.dtype.kind == "f" and not np.array_equal(block, np.floor(block)):
+            return replace(summary, pattern="fractions")
+        if block.dtype != np.uint8 or summary.highest < _HALF or summary.lowest:
+            return summary
+        some_slices = block[:: max(1, len(block) // _SAMPLED_SLICES)]
+        if _is_graded(some_slices):
+            return summary
+        if np.count_nonzero(block) == np.count_nonzero(block == summary.highest):
+            return replace(summary, pattern="two values") if summary.highest == _FULL_SCALE["uint8"] else summary
+        return summary if _is_graded(block) else replace(summary, pattern="classes")
+
+
+def _is_graded(block: NDArray[np.uint8]) -> bool:
+    """Probabilities have many values, and pass through them. Classes and ids are few, or jump straight to 0."""
+    levels = np.flatnonzero(np.bincount(block.reshape(-1), minlength=2)[1:]) + 1
+    if len(levels) < 2:
+        return False
+    if len(levels) <= min(_MOST_CLASSES, block.size // 32):
+        # A drawn example may have few levels too, but they are neither class numbers nor classes spread evenly.
+        steps = (_FULL_SCALE["uint8"] / count for count in range(2, _MOST_CLASSES + 1))
+        is_spread = any(np.allclose(levels, np.round(levels / step) * step, atol=1) for step in steps)
+        return bool(levels[0] >= _HALF / 2 and levels[-1] == _FULL_SCALE["uint8"] and not is_spread)
+    changes = jumps = 0
+    for axis in range(block.ndim):
+        values = block.swapaxes(0, axis)
+        changes += int(np.count_nonzero(values[1:] != values[:-1]))
+        jumps += int(np.count_nonzero((values[1:] == 0) != (values[:-1] == 0)))
+    return jumps <= _MOST_JUMPS * changes
+
+
+def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None = None, *, apart: bool = False) -> str:
+    """The one encoding of all the blocks. It takes no more of them than it needs to be sure.
+
+    Parameters
+    ----------
+    asked
+        The user's. It speaks of whole numbers, so booleans and floats within [0, 1] keep their meaning whatever it is.
+    apart
+        The blocks are separate files, so masks of 0 and 1 may lie among masks of 0 and 255.
     """
     asked = known_encoding(asked)
-    plain, highest = "mask", 0
+    seen: list[Summary] = []
     for block in blocks:
         kind = block.dtype.kind
-        if kind not in "biuf":
-            raise InputError(f"holds {block.dtype} values, not real numbers; save probabilities or a mask")
         if kind == "b":
             return "mask"
-        if kind == "f":
-            plain = "probability"
-            if not asked:
-                return plain
-            if block.max() > 1 + _ROUNDING:
-                return asked
-        elif asked:
+        if kind == "f" and not asked:
+            return "probability"
+        if kind in "iu" and asked:
             return asked
-        else:
-            lowest, highest = int(block.min()) if kind == "i" else 0, max(highest, int(block.max()))
-            if highest > 2 and block.dtype == np.uint8:
-                return "uint8"
-            if highest > 2 or lowest < 0:
-                raise _ambiguous(f"{block.dtype.name} values from {block.min()} to {highest}", ENCODINGS)
-    if highest == 2:
-        raise _ambiguous("only the values 0, 1 and 2", ["nonzero", "class1", "uint8"])
-    return plain
+        summary = block if isinstance(block, Summary) else Summary.of(block)
+        if asked and summary.highest > 1 + _ROUNDING:
+            return asked
+        if summary.pattern == "fractions":
+            return "probability"
+        seen.append(summary)
+        if summary.dtype != np.uint8 and (summary.highest > 2 or summary.lowest < 0):
+            raise _ambiguous(f"{summary.dtype.name} values from {summary.lowest} to {summary.highest}", ENCODINGS)
+        if summary.highest >= _HALF and (not summary.pattern or (summary.pattern == "two values" and not apart)):
+            return "uint8"
+    return _without_probabilities(seen)
+
+
+def _without_probabilities(seen: Sequence[Summary]) -> str:
+    """The encoding of whole numbers none of which looked like probabilities."""
+    tops = {int(summary.highest) for summary in seen} - {0}
+    if any(summary.pattern == "classes" for summary in seen):
+        raise _ambiguous(f"values up to {max(tops)} that look like classes or ids", _BYTE_ENCODINGS)
+    if tops <= {1}:
+        return "probability" if seen and seen[0].dtype.kind == "f" else "mask"
+    if tops == {_FULL_SCALE["uint8"]}:
+        return "uint8"
+    if max(tops) == 2:
+        raise _ambiguous("only the values 0, 1 and 2", _BYTE_ENCODINGS)
+    if max(tops) >= _HALF:
+        raise _ambiguous(f"only 0 and 255 in one place but values up to {min(tops)} in another", _BYTE_ENCODINGS)
+    raise _ambiguous(f"values up to only {max(tops)}, as classes, ids or percentages would", _BYTE_ENCODINGS)
+
+
+def within_survey(volumes: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+    """As many volumes as are read to settle an encoding. If they all look like masks, `decode` holds the rest to it."""
+    total = 0
+    for volume in volumes:
+        yield volume
+        total += volume.size
+        if total >= _SURVEYED_VOXELS:
+            return
 
 
 def decode(block: NDArray[Any], encoding: str) -> "Probabilities":
@@ -125,7 +205,7 @@ def _check_whole_numbers(block: NDArray[Any], encoding: str) -> None:
     if not (lowest >= 0 and highest <= top) or (kind == "f" and not np.array_equal(block, np.floor(block))):
         raise InputError(
             f"holds {block.dtype.name} values from {lowest:.5g} to {highest:.5g}, which do not fit the encoding "
-            f"{encoding!r} (whole numbers from 0 to {top}); choose another --encoding, or save probabilities"
+            f"{encoding!r} (whole numbers from 0 to {top}); say what they mean with --encoding, or save probabilities"
         )
 
 
@@ -133,16 +213,29 @@ def known_activation(name: str | None) -> str | None:
     return None if name is None else known_name("activation", name, ACTIVATIONS)
 
 
-def activate(logits: NDArray[Any], activation: str) -> "Probabilities":
+def could_be_logits(values: NDArray[Any]) -> bool:
+    """Of part of a prediction. Activating what is a probability already would make nearly all of it surface."""
+    return values.dtype.kind in "if" and not (values.min() >= 0 and values.max() <= 1 + _ROUNDING)
+
+
+def never_predicted(logits: NDArray[Any], axes: Axes) -> "Mask":
+    """Where every channel is exactly 0, as a sparse store's fill value leaves it. An activation would give 0.5."""
+    empty: Mask = logits[axes.index()] == 0
+    for channel in axes.rivals:
+        empty &= logits[axes.index(channel=channel)] == 0
+    return empty
+
+
+def activate(logits: NDArray[Any], activation: str, axes: Axes | None = None) -> "Probabilities":
     """The sigmoid of the surface's logit, or its share of the softmax over the classes."""
-    axes = Axes.of(logits.shape)
+    axes = axes or Axes.of(logits.shape)
     surface = logits[axes.index()]
     if activation == "sigmoid":
         rivals = [np.zeros((), np.float32)]
-    elif axes.classes is None:
+    elif not axes.rivals:
         raise InputError(f"has shape {logits.shape}, with no class axis to take a softmax over; use sigmoid")
     else:
-        rivals = [logits[axes.index(channel=channel)] for channel in range(logits.shape[axes.classes]) if channel != 1]
+        rivals = [logits[axes.index(channel=channel)] for channel in axes.rivals]
     # 1 / (1 + sum of exp(rival - surface)) needs no shift to be stable: an overflow gives the right answer, 0.
     total = np.ones(axes.shape, np.float32)
     with np.errstate(over="ignore", invalid="ignore"):

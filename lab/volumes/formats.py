@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import math
+import re
 import struct
 import threading
 import zipfile
@@ -59,7 +60,7 @@ def _npy_stream(file: IO[bytes], size: int) -> Stored:
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
 
-    return Stored(shape, read)
+    return Stored(shape, dtype, read)
 
 
 def _check_length(size: int, needed: int) -> None:
@@ -75,10 +76,12 @@ def open_tiff(path: Path) -> Iterator[Stored]:
         pages, first = _count_pages(tiff), tiff.pages.first
         check_size(first.shape)
         shape = (pages, *first.shape) if pages > 1 else first.shape
+        names = f"Q{first.axes}" if pages > 1 else first.axes
         # Metadata can tell of more axes than pages do, but in a file written page by page it tells of one page.
         described = tiff.is_ome or tiff.is_imagej or (tiff.is_shaped and (pages == 1 or not tiff.pages[1].is_shaped))  # type: ignore[union-attr]
         if described:
-            shape = tiff.series[0].shape
+            shape, names = tiff.series[0].shape, tiff.series[0].axes
+            _check_one_series(tiff, pages)
         check_size(shape)
         if damage:
             raise cut_off(damage[0])
@@ -93,7 +96,17 @@ def open_tiff(path: Path) -> Iterator[Stored]:
             return tiff.asarray(key=None if described else range(pages), maxworkers=1).reshape(shape)
 
         stamp = json.loads(first.description).get(STAMP, {}) if first.description.startswith('{"shape"') else {}
-        yield Stored(shape, read, stamp)
+        # Left to guess, tifffile stores a volume of 3 or 4 slices as the colour planes of one page.
+        names = "" if tiff.is_shaped and names == "SYX" else names.lower().replace("s", "c")
+        yield Stored(shape, np.dtype(first.dtype), read, stamp, names)
+
+
+def _check_one_series(tiff: "TiffFile", pages: int) -> None:
+    if len(tiff.series[0]) < pages:
+        raise InputError(
+            f"its first series of images has only {len(tiff.series[0])} of its {pages} pages, as when a stack is "
+            "appended slab by slab; save the volume as one series"
+        )
 
 
 def _count_pages(tiff: "TiffFile") -> int:
@@ -144,7 +157,7 @@ def open_nifti(path: Path) -> Iterator[Stored]:
             file.read(1)  # gzip checks its checksum on reaching the end
             return array
 
-        yield Stored(data.shape[::-1], read)
+        yield Stored(data.shape[::-1], data.dtype if (data.slope, data.inter) == (1, 0) else float, read)
 
 
 @contextmanager
@@ -153,9 +166,8 @@ def open_nrrd(path: Path) -> Iterator[Stored]:
 
     with path.open("rb") as file:
         header = nrrd.read_header(file)
-        yield Stored(
-            tuple(map(int, header["sizes"][::-1])), lambda: nrrd.read_data(header, file, str(path), index_order="C")
-        )
+        shape = tuple(map(int, header["sizes"][::-1]))
+        yield Stored(shape, _dtype_named(header["type"]), lambda: nrrd.read_data(header, file, str(path), "C"))
 
 
 @contextmanager
@@ -171,4 +183,12 @@ def open_metaimage(path: Path) -> Iterator[Stored]:
     reader.ReadImageInformation()
     components = reader.GetNumberOfComponents()
     shape = (*reader.GetSize()[::-1], *([components] if components > 1 else []))
-    yield Stored(shape, lambda: SimpleITK.GetArrayFromImage(reader.Execute()))
+    dtype = _dtype_named(SimpleITK.GetPixelIDValueAsString(reader.GetPixelID()))
+    yield Stored(shape, dtype, lambda: SimpleITK.GetArrayFromImage(reader.Execute()))
+
+
+def _dtype_named(name: str) -> type:
+    """A type's name in NRRD or ITK, as closely as deciding an encoding needs: bytes, floats or other integers."""
+    if re.search("uchar|unsigned char|uint8|8-bit unsigned", name):
+        return np.uint8
+    return float if re.search("float|double", name) else int

@@ -1,19 +1,21 @@
 """Which cases are there? Every command finds its volumes here, by their names alone."""
 
 import os
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 from ..errors import InputError, some
+from ..io.claim import is_half_published
 from ..io.files import PathLike
 from ..io.tables import read_ids
 from .formats import NNUNET_KEYS
 from .read import SUFFIXES, Location, reading, suffix_of
-from .stores import is_store
+from .stores import METADATA, is_store
 
 Sources = PathLike | Mapping[str, PathLike]
 """A volume, a folder or zip of volumes, a folder with one such folder for each source, or `{source name: path}`."""
@@ -22,6 +24,10 @@ CaseIds = PathLike | Iterable[str]
 
 T = TypeVar("T")
 
+_READABLE = "|".join(map(re.escape, SUFFIXES))
+# Volumes that cannot be read as they are: packed, unfinished, or in a format of another field.
+_UNREADABLE = rf"({_READABLE})\.(zip|tar|tar\.gz|tgz|gz|bz2|xz|zst|7z|part|crdownload|unfinished)|\.(h5|hdf5|n5|mrc)"
+_ENDING = re.compile(rf"(?<=.)(\.ome|\.seg)?({_READABLE}|{_UNREADABLE})$", re.IGNORECASE)
 _NNUNET_MASKS = (".tif", ".tiff", ".nii", ".nii.gz", ".nrrd", ".mha")
 
 
@@ -37,10 +43,10 @@ class Listing:
     """Each chosen case's volumes by source, sorted by id."""
 
 
-def find_predictions(predictions: Sources, only: CaseIds | None = None) -> Listing:
+def find_predictions(predictions: Sources, only: CaseIds | None = None, channel: int | None = None) -> Listing:
     """Group the volumes by case. Single volumes are one case, whatever their names."""
     sources = find_sources(predictions)
-    volumes = {name: list_volumes(path) for name, path in sources.items()}
+    volumes = {name: list_volumes(path, channel) for name, path in sources.items()}
     if not any(map(is_collection, sources.values())):
         (first_id,) = next(iter(volumes.values()))
         volumes = {name: {first_id: location} for name, found in volumes.items() for location in found.values()}
@@ -55,7 +61,7 @@ def by_case(
     Every source must hold every case or, if the sources are `pooled`, just one of them must.
     """
     known = sorted({name for items in found.values() for name in items})
-    ids = known if only is None else _choose_ids(known, only)
+    ids = known if only is None else _choose_ids(set(known), only)
     cases = {name: {source: items[name] for source, items in found.items() if name in items} for name in ids}
     if pooled:
         for name, holders in cases.items():
@@ -82,13 +88,15 @@ def input_paths(inputs: Iterable[Sources], *, adding_to: Path | None = None) -> 
     paths: list[Path] = []
     for given in inputs:
         for path in find_sources(given).values():
-            paths += [location.path for location in list_locations(path)]
+            volumes = [location.path for location in list_locations(path)]
+            paths += volumes
             if adding_to is None:
                 continue
             folder = adding_to.resolve()
             # Where the sources are subfolders, a new subfolder would count as one more.
             root = None if isinstance(given, Mapping) or path == Path(given) else Path(given).resolve()
-            if folder == path.resolve() or root in (folder, folder.parent):
+            holders = {path, *(volume.parent for volume in volumes if volume != path and path.is_dir())}
+            if folder in map(Path.resolve, holders) or root in (folder, folder.parent):
                 raise InputError(f"{adding_to}: writing here would change the input {path}; choose another output")
     return paths
 
@@ -105,7 +113,8 @@ def other_volumes(folder: Path, names: Collection[str]) -> list[Path]:
 
 def _choose_ids(known: Collection[str], only: CaseIds) -> list[str]:
     """The ids that `only` lists, sorted. Each must be known."""
-    ids = sorted(set(map(case_id, read_ids(only)) if isinstance(only, str | os.PathLike) else map(str, only)))
+    listed = read_ids(only) if isinstance(only, str | os.PathLike) else map(str, only)
+    ids = sorted({name if name in known else case_id(name) for name in listed})
     where = f"{only}: " if isinstance(only, str | Path) else ""
     if not ids:
         raise InputError(f"{where}no case id is listed")
@@ -117,7 +126,8 @@ def _choose_ids(known: Collection[str], only: CaseIds) -> list[str]:
 
 
 def case_id(name: str) -> str:
-    return name.partition(".")[0]
+    """A file's name less its known suffixes."""
+    return _ENDING.sub("", name)
 
 
 def is_collection(path: Path) -> bool:
@@ -132,18 +142,20 @@ def find_sources(predictions: Sources) -> dict[str, Path]:
             raise InputError("no source of predictions is given")
         return {name: Path(path) for name, path in predictions.items()}
     path = Path(predictions)
-    if path.is_dir() and is_collection(path) and not volumes_in(path):
-        folders = [child for child in sorted(path.iterdir()) if child.is_dir() and not _is_litter(child.name)]
-        if sources := {folder.name: folder for folder in folders if volumes_in(folder)}:
-            return sources
+    if path.is_dir() and is_collection(path) and not _in_folder(path):
+        children = [child for child in sorted(path.iterdir()) if not _is_litter(child.name)]
+        # A link that leads nowhere may be a source, so it counts as one and fails as one.
+        sources = [child for child in children if not child.exists() or (child.is_dir() and _in_folder(child))]
+        if sources:
+            return {source.name: source for source in sources}
     return {path.resolve().name: path}
 
 
-def list_volumes(path: Path) -> dict[str, Location]:
+def list_volumes(path: Path, channel: int | None = None) -> dict[str, Location]:
     """The volumes at `path` by id, sorted. Side files and litter are passed over."""
     claims = defaultdict(list)
     for location in list_locations(path):
-        claims[case_id(location.name)].append(location)
+        claims[case_id(location.name)].append(replace(location, channel=channel))
     return {name: settle_claims(name, claims[name]) for name in sorted(claims)}
 
 
@@ -152,7 +164,9 @@ def list_locations(path: Path) -> list[Location]:
         path.stat()
         if not is_collection(path):
             return [Location(path if path.name not in ("", "..") else path.resolve())]
-        locations = volumes_in(path) if path.is_dir() else _in_zip(path)
+        if is_half_published(path):
+            raise InputError("is being written, or its command was killed halfway; wait, or run that command again")
+        locations = _in_folder(path) if path.is_dir() else _in_zip(path)
         if not locations:
             raise InputError(f"holds no volumes; expected files that end in {', '.join(SUFFIXES)}")
         return locations
@@ -167,6 +181,20 @@ def volumes_in(folder: Path) -> list[Location]:
     return [Location(child) for child in children if (is_store(child) if child.is_dir() else suffix_of(child.name))]
 
 
+def _in_folder(folder: Path) -> list[Location]:
+    """Its volumes or, in nnU-Net's results, those of all the folds. One that cannot be read fails once it is chosen."""
+    found = volumes_in(folder)
+    if not found:
+        # Not fold_all, whose cases the model was trained on.
+        folds = sorted(folder.glob("fold_[0-9]*/validation"))
+        return [location for fold in folds for location in _in_folder(fold)]
+    readable = {case_id(location.name) for location in found}
+    for child in sorted(folder.iterdir()):
+        if case_id(child.name) not in readable and _ENDING.search(child.name) and not _is_litter(child.name):
+            found.append(Location(child))
+    return found
+
+
 def _in_zip(path: Path) -> list[Location]:
     with zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
@@ -177,20 +205,25 @@ def _in_zip(path: Path) -> list[Location]:
             raise InputError(
                 f"its entry {entry.filename!r} points outside the zip's folder; zip the files again from within theirs"
             )
-        # An .mhd is only a header, which names another file.
-        if suffix_of(entry.filename) not in (None, ".mhd") and not any(map(_is_litter, name.parts)):
+        if any(map(_is_litter, name.parts)):
+            continue
+        if suffix_of(name.name) == ".mhd" or name.name in METADATA:  # each is only the header of other files
+            raise InputError(f"its entry {entry.filename!r} is part of a volume in several files; unzip it first")
+        if suffix_of(entry.filename):
             locations.append(Location(path, entry.filename))
     return locations
 
 
 def settle_claims(name: str, claims: list[Location]) -> Location:
+    """The one volume among those with the id `name`: the only one, or nnU-Net's probabilities beside their mask."""
     if len(claims) == 2:
         for probabilities, mask in (claims, claims[::-1]):
-            if suffix_of(mask.name) in _NNUNET_MASKS and _is_nnunet_output(probabilities):
-                return probabilities
+            beside = mask.path.parent == probabilities.path.parent and suffix_of(mask.name) in _NNUNET_MASKS
+            if beside and _is_nnunet_output(probabilities):
+                return replace(probabilities, mask=replace(mask, channel=None))
     if len(claims) > 1:
         raise InputError(
-            f"{claims[0]} and {claims[1]} both claim the case id {name!r} (a file's name up to its first dot); "
+            f"{claims[0]} and {claims[1]} both claim the case id {name!r} (a file's name less its suffix); "
             "remove or rename one"
         )
     return claims[0]

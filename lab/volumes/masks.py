@@ -1,9 +1,10 @@
 """Masks as an output: a folder of them, a zip for Kaggle or a single one, with the record of what made them."""
 
 import json
+import textwrap
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import InputError, known_name
-from ..io.claim import Claim, Kind, claim_file, claim_folder
+from ..io.claim import Claim, Kind, claim_file, claim_folder, names_a_file
+from ..io.documents import to_yaml
 from ..io.files import replacing
+from ..io.identity import content_digest
 from .cache import read_stamp, write_volume
-from .listing import Sources, input_paths, other_volumes
+from .listing import Listing, Sources, case_id, input_paths, other_volumes
+from .read import Location, reading
 from .stores import FORMAT, STAMP
 
 if TYPE_CHECKING:
@@ -22,10 +26,10 @@ if TYPE_CHECKING:
 
 FORMATS = ("tif", "zarr")
 RECORD = "applied-strategy.yaml"
-RECORD_HEADING = "# Written by `sheetlab apply`: what made the masks beside it.\n"
 
 _FORMAT_OF_SUFFIX = {".zip": "tif", ".tif": "tif", ".tiff": "tif", ".zarr": "zarr"}
-_ZIP_COMMENT = b"sheetlab masks, format 1"
+_FORMAT_1_HEADING = b"# Written by `sheetlab apply`: what made the masks beside it.\n"
+_FORMAT_1_COMMENT = b"sheetlab masks, format 1"
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class MaskOutput:
         suffix = path.suffix.lower()
         implied = _FORMAT_OF_SUFFIX.get(suffix)
         format = known_name("format", format or implied or "tif", FORMATS)
+        if (not implied and names_a_file(path)) or path.name.lower().endswith(".zarr.zip"):
+            raise InputError(f"{path}: masks cannot be written in that format; give a .tif, .zarr or .zip, or a folder")
         if implied not in (None, format):
             raise InputError(f"{path}: a {suffix} output cannot be in the format {format}; leave --format out")
         if not implied or suffix == ".zip":
@@ -63,25 +69,37 @@ class MaskOutput:
     def record(self) -> Path:
         return self.path / RECORD if self.is_folder else self.path.with_name(f"{self.path.name}.{RECORD}")
 
-    @contextmanager
-    def claim(self, predictions: Sources, origin: Any) -> Iterator[Claim]:
-        """A folder may keep masks of other cases only if they have the same `origin`, so one record serves all."""
+    def claim(self, predictions: Sources) -> AbstractContextManager[Claim]:
         inputs = input_paths([predictions], adding_to=None if self.is_zip else self.record.parent)
         if not self.is_folder:
-            with claim_file(self.path, Kind("a mask", _is_format_1), [self.record.name], inputs=inputs) as claim:
-                yield claim
-            return
-        names = {*self.names.values()}
-        with claim_folder(self.path, Kind("a folder of masks", _is_format_1), [*names, RECORD], inputs=inputs) as claim:
-            for other in other_volumes(self.path, names):
-                if read_stamp(other) and claim.origin(other.name) != origin:
-                    raise InputError(
-                        f"{self.path}: holds {other.name} from another strategy or other predictions, which would be "
-                        "left among the new masks; choose another output, or remove it"
-                    )
-            yield claim
+            return claim_file(self.path, Kind("a mask", _is_format_1), [self.record.name], inputs=inputs)
+        names = [*self.names.values(), RECORD]
+        return claim_folder(self.path, Kind("a folder of masks", _is_format_1), names, inputs=inputs)
 
-    def publish(self, claim: Claim, origin: Any) -> None:
+    def earlier_masks(self, claim: Claim, origin: str, listing: Listing) -> dict[str, Any]:
+        """What each mask that stays in the folder was made from. One record must serve them and the new ones."""
+        earlier = {}
+        for path in other_volumes(self.path, {*self.names.values()}) if self.is_folder else ():
+            if not (stamp := read_stamp(path)):
+                continue
+            name = case_id(path.name)
+            now = [found[name] for found in listing.volumes.values() if name in found]
+            if claim.origin(path.name) != origin or (now and describe_inputs(now) != stamp["inputs"]):
+                raise InputError(
+                    f"{self.path}: holds {path.name} from another strategy or other predictions, which would be "
+                    "left among the new masks; choose another output, or remove it"
+                )
+            earlier[path.name] = stamp["inputs"]
+        return earlier
+
+    def draft_record(self, claim: Claim, provenance: Mapping[str, Any], strategy: str) -> None:
+        """The provenance is a comment, so the record is still a strategy file."""
+        comment = textwrap.indent(to_yaml(provenance), "# ")
+        claim.write_text(
+            self.record.name, f"# Written by `sheetlab apply`. `--strategy` reads it.\n{comment}{strategy}"
+        )
+
+    def publish(self, claim: Claim, origin: str) -> None:
         """Move the drafted masks and their record into place."""
         if self.is_zip:
             # Stored, not deflated: the TIFFs are compressed already.
@@ -92,25 +110,53 @@ class MaskOutput:
         claim.publish(origin=origin)
 
 
+def describe_inputs(locations: Sequence[Location]) -> dict[str, Any]:
+    """A case's predictions, for its mask to carry. Masks get published, so it names no folder."""
+    names = [location.name for location in locations]
+    return {"names": names, "digest": content_digest(location.path for location in locations)}
+
+
+def check_as_kaggle_reads_it(location: Location, mask: "Mask") -> None:
+    """Refuse an entry of a submission that Kaggle, which takes `!= 0` of what Pillow reads, would not see as `mask`."""
+    from PIL import Image, ImageSequence
+
+    if location.entry != f"{case_id(location.name)}.tif":
+        raise InputError(f"{location}: Kaggle finds only <id>.tif at the zip's root; make it with `sheetlab apply`")
+    if location.header.stamp:
+        return
+    with reading(location), location.as_file() as path:
+        try:
+            with Image.open(path) as image:
+                seen = np.stack([np.asarray(page) != 0 for page in ImageSequence.Iterator(image)])
+        except OSError as error:
+            raise InputError(f"Kaggle reads it with Pillow, which fails: {error}") from None
+    if not np.array_equal(seen, mask):
+        raise InputError(
+            f"{location}: is not a mask to Kaggle, which takes every value but 0 as surface and inverts some 1-bit "
+            "TIFFs, so it would score differently there; make the submission from it with `sheetlab apply`"
+        )
+
+
 def _is_format_1(path: Path) -> bool:
     """Whether it is a mask, a zip or a record from before claims kept records."""
     if path.name.endswith(RECORD):
-        return path.is_file() and path.read_bytes().startswith(RECORD_HEADING.encode())
+        return path.is_file() and path.read_bytes().startswith(_FORMAT_1_HEADING)
     if path.suffix.lower() == ".zip":
         if not zipfile.is_zipfile(path):
             return False
         with zipfile.ZipFile(path) as archive:
-            return archive.comment == _ZIP_COMMENT
-    return "strategy" in read_stamp(path)
+            return archive.comment == _FORMAT_1_COMMENT
+    stamp = read_stamp(path)
+    return "strategy" in stamp and "version" not in stamp
 
 
-def write_mask(path: Path, mask: "Mask", strategy: Mapping[str, Any], uncovered: "Mask | None" = None) -> None:
-    """A uint8 0/1 volume that records its strategy. A TIFF has a page a z slice, and no place for `uncovered`."""
+def write_mask(path: Path, mask: "Mask", made_with: Mapping[str, Any]) -> None:
+    """A uint8 0/1 volume that records what it was `made_with`. A TIFF has a page for each z slice."""
     import tifffile
 
-    stamp = {"format": FORMAT, "encoding": "mask", "strategy": dict(strategy)}
+    stamp = {"format": FORMAT, "encoding": "mask", **made_with}
     if path.suffix.lower() == ".zarr":
-        write_volume(path, mask.view(np.uint8), stamp, uncovered=uncovered)
+        write_volume(path, mask.view(np.uint8), stamp)
         return
     # Deflate packs a mask nearly as small as LZW does, in under half the time, and Pillow reads both.
     # The description is in tifffile's own form, but left to write it, tifffile drops a last axis of length one.

@@ -1,20 +1,23 @@
 """The one reader: any supported file in, an array in (z, y, x) order out, and errors that name the file."""
 
+import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, SheetlabError
 from ..io.files import PathLike
 from . import formats
-from .stored import Stored, check_size, cut_off, naming
+from .stored import Axes, Stored, check_size, cut_off, naming
 from .stores import Store, is_store, open_level, open_zarr
 
 MAX_ENTRY_BYTES = 2**31
@@ -41,11 +44,25 @@ def suffix_of(name: str) -> str | None:
 
 
 @dataclass(frozen=True)
+class Header:
+    """What is known of a volume without reading its voxels."""
+
+    axes: Axes
+    dtype: np.dtype[Any]
+    stamp: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Location:
     """Where a volume is: a file, a zarr folder, or an entry of a zip."""
 
     path: Path
     entry: str | None = None
+    encoding: str | None = None
+    """What its values mean, if its folder settled that."""
+    channel: int | None = None
+    mask: "Location | None" = None
+    """The mask that nnU-Net wrote beside these probabilities, which they must agree with."""
 
     @property
     def name(self) -> str:
@@ -55,21 +72,28 @@ class Location:
         return f"{self.path}/{self.entry}" if self.entry else str(self.path)
 
     def absolute(self) -> "Location":
-        return Location(self.path.absolute(), self.entry)
+        return replace(self, path=self.path.absolute(), mask=self.mask and self.mask.absolute())
+
+    @cached_property
+    def header(self) -> Header:
+        with self.open() as stored:
+            return Header(stored.axes, np.dtype(stored.dtype), stored.stamp)
 
     @contextmanager
     def open(self) -> Iterator[Stored]:
         """Whatever goes wrong in the block is put down to this file."""
         with reading(self), self.as_file() as path, _opener(path)(path) as stored:
             check_size(stored.shape)
-            yield stored
+            yield replace(stored, channel=self.channel)
 
     @contextmanager
     def as_file(self) -> Iterator[Path]:
         if not self.entry:
             yield self.path
             return
-        with zipfile.ZipFile(self.path) as archive, tempfile.TemporaryDirectory() as scratch:
+        status = self.path.stat()
+        archive = _open_zip(self.path, os.getpid(), status.st_ino, status.st_size, status.st_ctime_ns)
+        with tempfile.TemporaryDirectory() as scratch:
             entry = archive.getinfo(self.entry)
             if entry.file_size > MAX_ENTRY_BYTES:
                 raise InputError(f"unpacks to a size past the limit of {MAX_ENTRY_BYTES:,} bytes; unzip it yourself")
@@ -85,11 +109,11 @@ def read_array(path: PathLike) -> NDArray[Any]:
         return stored.read()
 
 
-def open_store(path: PathLike, level: int = 0) -> Store:
-    """A zarr or OME-Zarr volume of any size, at one level of its pyramid. Wrap its reads in `reading(path)`."""
+def open_store(path: PathLike, level: int | None = None, channel: int | None = None) -> Store:
+    """A zarr or OME-Zarr volume of any size, at the level of that name or else the finest. Read it in `reading`."""
     with reading(path):
         Path(path).stat()
-        store = open_level(Path(path), level)
+        store = open_level(Path(path), level, channel)
         _ = store.axes, store.voxel_size, store.units  # bad metadata fails here, under the file's name
         return store
 
@@ -110,11 +134,19 @@ def reading(name: object) -> Iterator[None]:
             raise cut_off(str(error).strip().rpartition("\n")[2] or type(error).__name__) from None
 
 
+@lru_cache(maxsize=4)
+def _open_zip(path: Path, *process_and_state: int) -> zipfile.ZipFile:
+    """Kept open, because opening reads the list of all its entries."""
+    return zipfile.ZipFile(path)
+
+
 def _opener(path: Path) -> Opener:
     path.stat()  # a mistyped path is missing, not of an unknown format
     if is_store(path):
         return open_zarr
     suffix = suffix_of(path.name)
     if suffix is None or not path.is_file():
-        raise InputError(f"not a volume that sheetlab reads; use one of {', '.join(SUFFIXES)}")
+        raise InputError(
+            f"not a volume that sheetlab reads; unpack it if it is packed, or use one of {', '.join(SUFFIXES)}"
+        )
     return _OPENERS[suffix]

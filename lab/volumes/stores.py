@@ -1,8 +1,11 @@
 """zarr 2 and 3 and OME-Zarr, opened lazily: the same code serves a cube and a whole scroll."""
 
-from collections.abc import Iterator, Mapping
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .stored import Axes, Shape, Stored, check_size
+from .stored import Axes, Shape, Stored, check_size, spatial_order
 
 if TYPE_CHECKING:
     import zarr
@@ -23,8 +26,10 @@ STAMP = "sheetlab"
 MAX_CHUNKS = 2**18
 """Of a volume that is read whole."""
 
-_METADATA = ("zarr.json", ".zarray", ".zgroup")
+METADATA = ("zarr.json", ".zarray", ".zgroup")
 _USUAL_ARRAYS = ("0", "probabilities")
+_NUMBERED = re.compile(r"(?:.*\D)?(\d{1,3})", re.ASCII)
+_AXIS_LETTERS = {"z": "z", "y": "y", "x": "x", "t": "t", "time": "t", "c": "c", "channel": "c", "class": "c"}
 
 
 @dataclass(frozen=True)
@@ -34,14 +39,35 @@ class Store:
     array: "zarr.Array[Any]"
     folder: Path
     """Where this level's chunks are."""
-    stamp: Mapping[str, Any]
-    multiscale: Mapping[str, Any]
-    """OME-Zarr's description of the pyramid, or nothing."""
+    attributes: Mapping[str, Any]
+    """Of the store as a whole."""
     level: int
+    placement: Mapping[str, Any]
+    """OME-Zarr's description of this level, or as much as follows from the other levels; empty for a lone array."""
+    channel: int | None = None
+
+    @property
+    def stamp(self) -> Mapping[str, Any]:
+        return self.attributes.get(STAMP, {})  # type: ignore[no-any-return]
+
+    @property
+    def multiscale(self) -> Mapping[str, Any]:
+        """OME-Zarr's description of the pyramid, or nothing."""
+        return _multiscale(self.attributes)
+
+    @cached_property
+    def header(self) -> Stored:
+        """The level as one array, which may be far too large to read."""
+        array = self.array
+        attributes: dict[str, Any] = {**self.attributes, **array.metadata.attributes}
+        stated = self.multiscale.get("axes") or getattr(array.metadata, "dimension_names", None)
+        names = "".join(map(_axis_letter, stated or attributes.get("_ARRAY_DIMENSIONS", ())))
+        tasks = _tasks(attributes, array.shape)
+        return Stored(array.shape, array.dtype, lambda: np.asarray(array[...]), self.stamp, names, tasks, self.channel)
 
     @cached_property
     def axes(self) -> Axes:
-        return Axes.of(self.array.shape)
+        return self.header.axes
 
     @property
     def shape(self) -> Shape:
@@ -50,12 +76,12 @@ class Store:
     @property
     def voxel_size(self) -> tuple[float, ...] | None:
         """Along z, y and x at this level, in `units`."""
-        return self._placement[0] if self.multiscale else None
+        return self._scale_and_shift[0] if self.placement else None
 
     @property
     def origin(self) -> tuple[float, ...] | None:
         """Where this level's first voxel lies, in `units`."""
-        return self._placement[1] if self.multiscale else None
+        return self._scale_and_shift[1] if self.placement else None
 
     @property
     def units(self) -> tuple[str | None, ...]:
@@ -63,9 +89,9 @@ class Store:
         return tuple(axes[i].get("unit") if axes and isinstance(axes[i], Mapping) else None for i in self.axes.spatial)
 
     @cached_property
-    def _placement(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def _scale_and_shift(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         scale, shift = np.ones(self.array.ndim), np.zeros(self.array.ndim)
-        for owner in (self.multiscale["datasets"][self.level], self.multiscale):
+        for owner in (self.placement, self.multiscale):
             for step in owner.get("coordinateTransformations", ()):
                 factor = step.get("scale", 1)
                 scale, shift = scale * factor, shift * factor + step.get("translation", 0)
@@ -78,45 +104,36 @@ class Store:
 
 
 def is_store(path: Path) -> bool:
-    return path.is_dir() and (path.suffix.lower() == ".zarr" or any((path / name).exists() for name in _METADATA))
+    return path.is_dir() and (path.suffix.lower() == ".zarr" or any((path / name).exists() for name in METADATA))
 
 
-def open_level(path: Path, level: int = 0) -> Store:
+def open_level(path: Path, level: int | None = None, channel: int | None = None) -> Store:
     """The work of `read.open_store`, which adds the file's name to errors."""
     import zarr
 
-    if not any((path / name).exists() for name in _METADATA):
+    if not any((path / name).exists() for name in METADATA):
         raise InputError("has no zarr metadata, so it is unfinished or only partly copied; copy or write it again")
-    node = zarr.open(path, mode="r")
+    # Consolidated metadata may list a level that was never copied, which would then read as empty.
+    node = zarr.open(path, mode="r", use_consolidated=False)
     attributes: dict[str, Any] = dict(node.attrs)
-    stamp = attributes.get(STAMP, {})
-    if stamp.get("format", FORMAT) > FORMAT:
-        raise InputError(f"its format, {stamp['format']}, is from a later sheetlab; upgrade it")
-    multiscale = (attributes.get("ome", attributes).get("multiscales") or [{}])[0]
-    levels = [""] if isinstance(node, zarr.Array) else _level_paths(node, multiscale)
-    if not 0 <= level < len(levels):
-        raise InputError(f"has no level {level}; choose from 0 to {len(levels) - 1}")
-    array = node if isinstance(node, zarr.Array) else node.get(levels[level])
+    if (version := attributes.get(STAMP, {}).get("format", FORMAT)) > FORMAT:
+        raise InputError(f"its format, {version}, is from a later sheetlab; upgrade it")
+    levels = {0: {"path": ""}} if isinstance(node, zarr.Array) else _levels(node, _multiscale(attributes))
+    level = min(levels) if level is None else level
+    if level not in levels:
+        raise InputError(f"has no level {level}; choose from {min(levels)} to {max(levels)}")
+    name = levels[level]["path"]
+    array = node if isinstance(node, zarr.Array) else node.get(name)
     if not isinstance(array, zarr.Array):
-        raise InputError(f"level {level} is listed but absent; copy {levels[level]!r} too, or choose another level")
+        raise InputError(f"level {level} is listed but absent; copy {name!r} too, or choose another level")
     if any(getattr(codec, "codec_id", None) == "pickle" for codec in (*array.filters, *array.compressors)):
         raise InputError("holds pickled objects, which could run code if loaded; save a plain array")
-    names = [axis["name"] if isinstance(axis, Mapping) else axis for axis in multiscale.get("axes", ())]
-    if (order := "".join(name.lower() for name in names if name.lower() in ("x", "y", "z"))) not in "zyx":
-        raise InputError(f"its axes are in the order {order}; save it as (z, y, x)")
-    return Store(array, path / levels[level], stamp, multiscale, level)
-
-
-def _level_paths(group: "zarr.Group", multiscale: Mapping[str, Any]) -> list[str]:
-    if multiscale:
-        return [dataset["path"] for dataset in multiscale["datasets"]]
-    names = sorted(group.array_keys())
-    if names and set(names) == set(map(str, range(len(names)))):
-        return sorted(names, key=int)
-    chosen = [name for name in _USUAL_ARRAYS if name in names][:1] or names
-    if len(chosen) != 1:
-        raise InputError(f"is a group with the arrays {names[:10]}; give the path of the one to read")
-    return chosen
+    placement: Mapping[str, Any] = levels[level] if _multiscale(attributes) else {}
+    if level and "coordinateTransformations" not in placement and isinstance(node, zarr.Group):
+        finest = node.get(levels[min(levels)]["path"])
+        scale = _scale_from_shapes(array.shape, level, getattr(finest, "shape", None), min(levels))
+        placement = {"coordinateTransformations": [{"scale": scale}]}
+    return Store(_with_actual_separator(array, path / name), path / name, attributes, level, placement, channel)
 
 
 @contextmanager
@@ -125,4 +142,89 @@ def open_zarr(path: Path) -> Iterator[Stored]:
     check_size(store.array.shape, "`sheetlab apply` can work through a zarr volume of this size block by block")
     if store.array.nchunks > MAX_CHUNKS:
         raise InputError(f"is in more chunks than the limit of {MAX_CHUNKS:,}; save it in larger ones")
-    yield Stored(store.array.shape, lambda: np.asarray(store.array[...]), store.stamp)
+    check_chunks(store)
+    spatial_order(store.header.names)
+    yield store.header
+
+
+def count_chunks(folder: Path) -> int:
+    """The chunk files of the array in `folder`."""
+    roots = [child for child in folder.iterdir() if child.name == "c" or child.name[0].isdigit()]
+    files = (name for root in roots for _, _, names in os.walk(root) for name in names)
+    return sum(name.isdigit() for name in files) + sum(root.is_file() for root in roots)
+
+
+def check_chunks(store: Store) -> None:
+    """zarr reads an absent chunk as empty. Of its own volumes, sheetlab knows how many chunks there should be."""
+    written = store.stamp.get("chunks") if store.level == 0 else None
+    if written and (found := count_chunks(store.folder)) < written:
+        raise InputError(f"has lost chunks, and holds {found:,} of {written:,}; copy it again, or delete and remake it")
+
+
+def _multiscale(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+    return (attributes.get("ome", attributes).get("multiscales") or [{}])[0]  # type: ignore[no-any-return]
+
+
+def _levels(group: "zarr.Group", multiscale: Mapping[str, Any]) -> dict[int, dict[str, Any]]:
+    """Each level's description, by the number in its array's name. Some published pyramids start at 2."""
+    if multiscale:
+        datasets = multiscale["datasets"]
+    else:
+        names = sorted(group.array_keys())
+        if not names or not all(map(str.isdigit, names)):
+            names = [name for name in _USUAL_ARRAYS if name in names][:1] or names
+            if len(names) != 1:
+                raise InputError(f"is a group with the arrays {names[:10]}; give the path of the one to read")
+            return {0: {"path": names[0]}}
+        datasets = [{"path": name} for name in names]
+    numbered = {int(match[1]): dataset for dataset in datasets if (match := _NUMBERED.fullmatch(dataset["path"]))}
+    return numbered if len(numbered) == len(datasets) else dict(enumerate(datasets))
+
+
+def _scale_from_shapes(shape: Sequence[int], level: int, finest: Sequence[int] | None, finest_level: int) -> list[int]:
+    """A level's voxel in voxels of level 0. Where there are no shapes to compare, each level halves the one before."""
+    halved = [2 if axis >= len(shape) - 3 else 1 for axis in range(len(shape))]
+    if finest is None:
+        return [factor**level for factor in halved]
+    scale = []
+    for factor, length, whole in zip(halved, shape, finest, strict=True):
+        power = 2 ** round(math.log2(whole / length))  # an odd length is rounded when it is halved
+        ratio = power if abs(whole / power - length) < 1 else round(whole / length)
+        scale.append(ratio * factor**finest_level)
+    return scale
+
+
+def _with_actual_separator(array: "zarr.Array[Any]", folder: Path) -> "zarr.Array[Any]":
+    """Older zarr 2 stores keep their chunks in nested folders without saying so, and would read as empty."""
+    import zarr
+
+    if array.metadata.zarr_format != 2 or array.ndim < 2:
+        return array
+    with os.scandir(folder) as entries:
+        first = next((entry for entry in entries if entry.name.replace(".", "").isdigit()), None)
+    actual: Any = "/" if first and first.is_dir() else "."
+    if first is None or actual == array.metadata.dimension_separator:
+        return array
+    return zarr.Array(zarr.AsyncArray(replace(array.metadata, dimension_separator=actual), array.store_path))
+
+
+def _axis_letter(axis: Any) -> str:
+    """Of a name, or of OME-Zarr's description of an axis."""
+    words = [axis.get("type"), axis.get("name")] if isinstance(axis, Mapping) else [axis]
+    return next((_AXIS_LETTERS[key] for word in words if (key := str(word).lower()) in _AXIS_LETTERS), "?")
+
+
+def _tasks(attributes: Mapping[str, Any], shape: Sequence[int]) -> dict[str, range]:
+    """The channels of each task, as the `vesuvius` package records them for an array of (channel, z, y, x)."""
+    described = attributes.get("target_info") or {}
+    if len(shape) < 4 or not (len(described) > 1 or attributes.get("is_multi_task")):
+        return {}
+    if not described or not all("end_channel" in task for task in described.values()):
+        names = list(described) or [f"channel {place}" for place in range(shape[-4])]
+        return {name: range(place, place + 1) for place, name in enumerate(names)}
+    ranges = {name: range(task["start_channel"], task["end_channel"]) for name, task in described.items()}
+    ranges = dict(sorted(ranges.items(), key=lambda item: item[1].start))
+    if shape[-4] == max(channels.stop for channels in ranges.values()):
+        return ranges
+    # Once finalised, the store keeps that description, but holds only each task's foreground.
+    return {name: range(place, place + 1) for place, name in enumerate(ranges)}

@@ -72,3 +72,32 @@ def test_files_that_would_need_unpickling_are_refused(network, folder, tmp_path)
 def test_a_window_or_device_that_cannot_work(folder, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         sheetlab.predict(folder / "fixed.pt2", folder / "scan.npy", tmp_path, **options)
+
+
+class Named(Network):
+    def forward(self, scan):
+        logits = self.layers(scan) + torch.zeros(1, device=scan.device)
+        return {"aux": -logits, "out": logits}
+
+
+def test_named_outputs_exported_on_a_gpu(folder, tmp_path):
+    network = Named().eval()
+    torch.export.save(torch.export.export(network, (torch.zeros(1, 1, *SCAN.shape),)), tmp_path / "cpu.pt2")
+    with zipfile.ZipFile(tmp_path / "cpu.pt2") as source, zipfile.ZipFile(tmp_path / "gpu.pt2", "w") as copy:
+        for name in source.namelist():
+            content = source.read(name).replace(b'"type": "cpu", "index": null', b'"type": "cuda", "index": 0')
+            assert not name.endswith("model.json") or b"cuda" in content
+            copy.writestr(name, content)
+    sheetlab.predict(tmp_path / "gpu.pt2", folder / "scan.npy", tmp_path, activation="softmax")
+    expected = network(torch.from_numpy(SCAN)[None, None])["out"].softmax(1)[0, 1].detach().numpy()
+    np.testing.assert_allclose(read_array(tmp_path / "scan.zarr"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Dropout(), torch.nn.Dropout3d(), torch.nn.BatchNorm3d(1)])
+def test_an_export_made_in_training_mode_is_refused(folder, tmp_path, layer):
+    network, example = torch.nn.Sequential(torch.nn.InstanceNorm3d(1), layer), (torch.zeros(1, 1, *SCAN.shape),)
+    torch.export.save(torch.export.export(network.train(), example), tmp_path / "train.pt2")
+    torch.export.save(torch.export.export(network.eval(), example), tmp_path / "eval.pt2")
+    with pytest.raises(InputError, match=r"train\.pt2: was exported in training mode"):
+        sheetlab.predict(tmp_path / "train.pt2", folder / "scan.npy", tmp_path, activation="sigmoid")
+    assert sheetlab.predict(tmp_path / "eval.pt2", folder / "scan.npy", tmp_path, activation="sigmoid").written

@@ -112,6 +112,8 @@ def test_each_device_has_one_process_and_its_share_of_the_cases(scans, cli):
         (lambda window: window, {"activation": "softmax"}, "no class axis"),
         (lambda window: window, {"devices": "cuda:0"}, "`device` parameter"),
         (lambda window: window, {"overlap": 1}, "overlap"),
+        (lambda window: window / 255, {"activation": "sigmoid"}, "probabilities or a mask already"),
+        (lambda window: {"ink": window, "fibres": window}, {}, "return only the surface's"),
         ("numpy:sqr", {}, "did you mean"),
         ("model.py", {}, "name the function"),
         ("absent.pt2", {}, "No such file"),
@@ -136,3 +138,27 @@ def test_an_unreadable_scan_costs_only_itself(scans):
     with pytest.raises(InputError, match=r"big\.npy: holds NaN"):
         sheetlab.predict(lambda window: window / 255, "scans", "out", window=8)
     assert sorted(path.stem for path in Path("out").iterdir()) == list(SCANS)
+
+
+@pytest.mark.parametrize("only", [None, ["air"]])
+def test_a_model_that_returns_bytes_has_one_encoding(scans, only):
+    np.save("scans/air.npy", SCANS["00"] % 2)
+    np.save("scans/half.npy", np.concatenate([SCANS["00"] % 2, SCANS["00"]]))
+    written = sheetlab.predict(lambda window: window.astype(np.uint8), "scans", "out", window=6, cases=only).written
+    for name in {"air", "half"}.intersection(written):
+        assert np.array_equal(read_array(f"out/{name}.zarr"), (np.load(f"scans/{name}.npy") / 255).astype(np.float32))
+    sheetlab.predict(lambda window: (window > 99).astype(np.uint8), "scans", "masks", window=6, cases=["00"])
+    assert np.array_equal(read_array("masks/00.zarr"), SCANS["00"] > 99)
+
+
+def test_retraining_makes_the_cache_stale(scans):
+    Path("retrained.py").write_text("import numpy\ndef run(window):\n    return window * numpy.load('weights.npy')")
+    for weight, written in [(0.001, tuple(SCANS)), (0.001, ()), (0.002, tuple(SCANS))]:
+        np.save("weights.npy", weight)
+        assert sheetlab.predict("retrained.py:run", "scans", window=20).written == written
+    assert read_array("predictions-cache/00.zarr").max() == pytest.approx(0.002 * SCANS["00"].max())
+
+
+def test_of_named_outputs_the_surface_is_taken(scans):
+    sheetlab.predict(lambda window: {"ink": window * 0, "surface": window / 255}, "scans", window=20, cases=["00"])
+    assert np.array_equal(read_array("predictions-cache/00.zarr"), (SCANS["00"] / 255).astype(np.float32))

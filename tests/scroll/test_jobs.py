@@ -16,6 +16,7 @@ import sheetlab
 import sheetlab.api.apply
 from sheetlab import InputError
 from sheetlab.io.claim import Claim, Kind, claim_file
+from sheetlab.plans.plan import Plan
 from sheetlab.scroll.passes import Work
 from sheetlab.scroll.workspace import Progress
 from sheetlab.volumes.read import open_store
@@ -109,7 +110,7 @@ def test_a_scroll_with_no_chunks_gives_an_empty_mask_but_never_a_tiff():
         ({"out": "mine.zarr"}, "sheetlab did not write it"),
         ({"predictions": "v.tif"}, "reads only zarr"),
         ({"predictions": "two"}, "there are 2 cases"),
-        ({"strategy": object.__new__(type("Plan", (), {}))}, "a plan picks one"),
+        ({"strategy": Plan("plan", {"raw": sheetlab.load_strategy("raw")}, "raw")}, "a plan picks one"),
     ],
 )
 def test_refusals_leave_nothing(options, message):

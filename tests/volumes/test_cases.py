@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
+import sheetlab
 from sheetlab.errors import InputError
 from sheetlab.io.identity import fingerprint, is_unchanged
 from sheetlab.volumes.cases import find_cases
@@ -23,7 +24,7 @@ def folder(path, value=0.25, names=("007", "010"), shape=SHAPE):
 
 def test_an_nnunet_folder_works_as_it_is(tmp_path):
     np.savez(tmp_path / "007.npz", probabilities=np.stack([np.full(SHAPE, 0.75), np.full(SHAPE, 0.25)]).astype("f2"))
-    tifffile.imwrite(tmp_path / "007.tif", np.ones(SHAPE, np.uint8))
+    tifffile.imwrite(tmp_path / "007.tif", np.zeros(SHAPE, np.uint8))
     for name in ("007.pkl", "007.json", "plans.json", ".DS_Store", "._007.npz"):
         (tmp_path / name).write_text("not for sheetlab")
     (tmp_path / "logs").mkdir()
@@ -102,6 +103,10 @@ def test_label_values(tmp_path, value, ignore, accepted):
         "\ufeff012\r\n\r\n 007 \r\n",
         "# held out, for now\n007.tif\n012.tif",
         'Fold 1\nScroll;"ID"\n010;"007"\n;\n010;012\n',
+        "007\n# cases\n012\n",
+        "# ids\n007\n  # case, id\n012\n",
+        "# id,scroll_id\n007,26002\n# 010,26002\n012,26002\n",
+        "scroll,id\n26002,007\n#26002,010\n26002,012\n",
         "id,scroll_id\n007,26002\n012,26002\n",
     ],
 )
@@ -111,10 +116,13 @@ def test_lists_of_ids_as_people_save_them(tmp_path, text):
     assert [case.id for case in cases] == ["007", "012"]
 
 
-@pytest.mark.parametrize(("text", "message"), [("7", "leading zeros"), ("x", "the ids are"), ("\n", "lists no ids")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("7", "leading zeros"), ("x", "the ids are"), ("\n", "lists no ids"), ("007\ncases\n010", "reads as a header")],
+)
 def test_bad_lists_of_ids(tmp_path, text, message):
     (tmp_path / "ids.txt").write_text(text)
-    with pytest.raises(InputError, match=rf"ids\.txt: .*{message}"):
+    with pytest.raises(InputError, match=rf"ids\.txt.*{message}"):
         find_cases(folder(tmp_path), only=tmp_path / "ids.txt")
 
 
@@ -140,3 +148,87 @@ def test_the_fingerprint_follows_the_data_not_the_folder(tmp_path):
     assert is_unchanged(find_cases(moved)[0].paths, before)
     os.utime(folder(moved, 0.5) / "007.npy", (1, 1))
     assert not is_unchanged(find_cases(moved)[0].paths, before)
+
+
+def test_an_id_is_the_name_less_its_known_suffixes(tmp_path):
+    names = ["PHerc1_7.91um_z100", "PHerc1_7.91um_z200"]
+    predictions, labels = folder(tmp_path / "p", names=names), folder(tmp_path / "l", 1, ["PHerc1_7.91um_z900"])
+    tifffile.imwrite(predictions / "v1.2.OME.TIFF", np.zeros(SHAPE, "f4"))
+    assert [case.id for case in find_cases(predictions)] == [*names, "v1.2"]
+    assert [case.id for case in find_cases(predictions, only=[f"{names[1]}.npy", "v1.2"])] == [names[1], "v1.2"]
+    with pytest.raises(InputError, match="no label"):
+        find_cases(predictions, labels, only=names)
+    for name in names:
+        sheetlab.apply(predictions / f"{name}.npy", "raw", tmp_path / "masks", workers=0)
+    assert [case.id for case in find_cases(tmp_path / "masks")] == names
+
+
+@pytest.mark.parametrize("name", ["9.zarr", "9.tif", "9.zarr.zip", "9.npy.gz", "9.h5", "9.tif.part"])
+def test_a_case_that_cannot_be_read_is_never_passed_over(tmp_path, name):
+    path = folder(tmp_path) / name
+    path.write_bytes(b"PK") if name.count(".") > 1 or name.endswith("h5") else path.symlink_to("nowhere")
+    (tmp_path / "007.npy.gz").write_bytes(b"a packed copy of a case that is there")
+    with pytest.raises(InputError, match=name):
+        find_cases(tmp_path)
+    assert len(find_cases(tmp_path, only=["007", "010"])) == 2
+
+
+def test_nnunets_folds_are_pooled_as_one_model(tmp_path):
+    for fold, names in {"0": ["007"], "1": ["010", "011"], "all": ["007", "010", "011"]}.items():
+        folder(tmp_path / "trainer" / f"fold_{fold}" / "validation", 0.75 if fold == "all" else 0.25, names)
+    for path in (tmp_path, tmp_path / "trainer"):
+        cases = find_cases(path)
+        assert (cases.sources, list(cases.by_id)) == (("trainer",), ["007", "010", "011"])
+        assert all((case.load_probabilities() == 0.25).all() for case in cases)
+    folder(tmp_path / "trainer/fold_2/validation", names=["007"])
+    with pytest.raises(InputError, match=r"fold_0.*fold_2.*both claim"):
+        find_cases(tmp_path)
+
+
+BLOB = np.random.default_rng(0).random((6, 6, 6), np.float32)
+
+
+@pytest.mark.parametrize(
+    "probabilities",
+    [[1 - BLOB.T, BLOB.T], [BLOB, 1 - BLOB], [1 - BLOB[1:], BLOB[1:]], [BLOB, BLOB / 4]],
+    ids=["reoriented", "stale", "cropped", "regions"],
+)
+def test_nnunets_probabilities_must_agree_with_its_mask(tmp_path, probabilities):
+    tifffile.imwrite(tmp_path / "007.tif", (BLOB > 0.5).astype(np.uint8))
+    np.savez(tmp_path / "007.npz", probabilities=np.array([1 - BLOB, BLOB], "f2"))
+    assert np.array_equal(find_cases(tmp_path)[0].load_probabilities(), BLOB.astype("f2"))
+    np.savez(tmp_path / "007.npz", probabilities=probabilities)
+    with pytest.raises(InputError, match=r"007\.npz: disagrees with the mask 007\.tif"):
+        find_cases(tmp_path)[0].load_probabilities()
+
+
+@pytest.mark.parametrize(("dtype", "encoding"), [("uint8", None), ("float32", "uint8")])
+@pytest.mark.parametrize("only", [None, ["air"]])
+def test_a_folder_has_one_encoding(tmp_path, dtype, encoding, only):
+    air = np.random.default_rng(0).integers(0, 2, SHAPE)
+    np.save(tmp_path / "air.npy", air.astype(dtype))
+    np.save(tmp_path / "papyrus.npy", np.random.default_rng(1).integers(0, 256, SHAPE).astype(dtype))
+    expected = (air / 255).astype(np.float32)
+    assert np.array_equal(find_cases(tmp_path, only=only, encoding=encoding)[0].load_probabilities(), expected)
+    sheetlab.ingest(tmp_path, tmp_path / "cache", cases=only, encoding=encoding, workers=0)
+    assert np.array_equal(find_cases(tmp_path / "cache")[0].load_probabilities(), expected)
+
+
+def test_a_folder_of_masks_stays_masks_unless_they_are_of_two_kinds(tmp_path):
+    mask = (BLOB > 0.5).astype(np.uint8)
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", mask)
+    assert np.array_equal(find_cases(tmp_path)[0].load_probabilities(), mask)
+    np.save(tmp_path / "b.npy", 255 * mask)
+    with pytest.raises(InputError, match="ambiguous"):
+        find_cases(tmp_path)
+
+
+def test_a_zips_list_of_entries_is_read_once(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for path in folder(tmp_path / "p", names=range(30)).iterdir():
+            archive.write(path, path.name)
+    opened, original = [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda path: opened.append(path) or original(path))
+    assert len([case.load_probabilities() for case in find_cases(tmp_path / "all.zip")]) == 30
+    assert len(opened) <= 3

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import ndimage, special
 
 from shapes import seeds
 from sheetlab.errors import InputError
@@ -150,3 +150,34 @@ def test_a_fusion_survives_yaml_and_refuses_bad_weights():
     for weights in ({}, {"a": 0}, {"a": -1}, {"a": np.nan}, {"a": True}, {"a": "1"}, {1: 1}):
         with pytest.raises(InputError):
             Fusion.of("mean", weights)
+
+
+Z, _, X = np.indices((12, 24, 120))
+SHEETS, NUMBER = X % 6 < 2, X // 6 + 20 * (Z // 6)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([1, 3])[NUMBER % 2],
+        NUMBER + 1,
+        5 * (X // 6) + 120,
+        np.random.default_rng(0).integers(0, 101, NUMBER.shape),
+        np.array([127, 255])[NUMBER % 2],
+        np.array([85, 170, 255])[NUMBER % 3],
+        np.array([1, 255])[NUMBER % 2],
+    ],
+    ids=["classes", "ids", "many ids", "percent", "stretched", "stretched thrice", "ignore"],
+)
+def test_bytes_that_are_not_plainly_probabilities_are_refused(values):
+    volume = (SHEETS * values).astype(np.uint8)
+    with pytest.raises(InputError, match=r"ambiguous.*--encoding"):
+        as_probabilities(volume)
+    assert np.array_equal(as_probabilities(volume, "nonzero"), volume != 0)
+
+
+@pytest.mark.parametrize("sigma", [0.5, 2])
+def test_sharp_and_soft_probabilities_in_bytes_are_read(sigma):
+    wavy = np.abs((X + 3 * np.sin(Z / 3)) % 12 - 6) < 2
+    volume = (255 * ndimage.gaussian_filter(wavy.astype(float), sigma)).astype(np.uint8)
+    assert np.array_equal(as_probabilities(volume), (volume / 255).astype(np.float32))

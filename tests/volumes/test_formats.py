@@ -1,5 +1,7 @@
 import gzip
+import json
 import pickle
+import shutil
 import sys
 import zipfile
 
@@ -102,7 +104,7 @@ FORMS = {
 def test_one_prediction_reads_the_same_in_every_form(tmp_path, name):
     FORMS[name](tmp_path / name)
     (case,) = find_cases(tmp_path / name)
-    assert (case.id, case.shape) == ("007", BYTES.shape)
+    assert (case.id.partition(".")[0], case.shape) == ("007", BYTES.shape)
     assert np.array_equal(case.load_probabilities(), FLOATS)
 
 
@@ -232,3 +234,103 @@ def test_a_cache_from_a_later_release(tmp_path):
     write_volume(tmp_path / "a.zarr", BYTES, {"format": 2})
     with pytest.raises(InputError, match="later sheetlab"):
         read_array(tmp_path / "a.zarr")
+
+
+def test_a_chunk_lost_from_the_cache_is_noticed(tmp_path):
+    volume = np.zeros((170, 4, 330), np.uint8)
+    volume[:, :, :200] = 200  # the last third is empty, so zarr writes no chunk for it
+    write_volume(tmp_path / "a.zarr", volume)
+    assert np.array_equal(read_array(tmp_path / "a.zarr"), volume)
+    (tmp_path / "a.zarr/c/1/0/1").unlink()
+    with pytest.raises(InputError, match=r"a\.zarr: has lost chunks, and holds 3 of 4"):
+        read_array(tmp_path / "a.zarr")
+    with pytest.raises(InputError, match="lost chunks"):
+        sheetlab.apply(tmp_path / "a.zarr", "raw", tmp_path / "mask.zarr", block=64, workers=0)
+
+
+@pytest.mark.parametrize(("actual", "declared"), [("/", None), ("/", "."), (".", "/")])
+def test_chunks_are_found_whatever_separator_is_declared(tmp_path, actual, declared):
+    keys = {"name": "v2", "separator": actual}
+    zarr.create_array(tmp_path / "a.zarr", data=BYTES, chunks=(4, 4, 4), zarr_format=2, chunk_key_encoding=keys)
+    metadata = json.loads((tmp_path / "a.zarr/.zarray").read_text())
+    del metadata["dimension_separator"]
+    (tmp_path / "a.zarr/.zarray").write_text(
+        json.dumps(metadata | ({"dimension_separator": declared} if declared else {}))
+    )
+    assert np.array_equal(read_array(tmp_path / "a.zarr"), BYTES)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_level_that_only_consolidated_metadata_has(tmp_path, version):
+    save_ome(tmp_path / "a.zarr", BYTES, version)
+    zarr.consolidate_metadata(tmp_path / "a.zarr")
+    shutil.rmtree(tmp_path / "a.zarr/s0")
+    with pytest.raises(InputError, match="level 0 is listed but absent"):
+        read_array(tmp_path / "a.zarr")
+    assert open_store(tmp_path / "a.zarr", 1).shape == (4, 5, 6)
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True, "metadata": {"axes": "ZYX"}}])
+def test_a_tiff_of_two_series_is_never_read_in_part(tmp_path, options):
+    tifffile.imwrite(tmp_path / "a.tif", BYTES[:5], **options)
+    tifffile.imwrite(tmp_path / "a.tif", BYTES[2:], append="force", photometric="minisblack")
+    with pytest.raises(InputError, match="only 5 of its 10 pages"):
+        find_cases(tmp_path)
+
+
+@pytest.mark.parametrize("listed", [["2", "3"], ["3", "2"], None])
+def test_levels_go_by_name_and_scales_follow_from_shapes(tmp_path, listed):
+    pyramid = {"multiscales": [{"datasets": [{"path": name} for name in listed]}]} if listed else {}
+    group = zarr.create_group(tmp_path / "a.zarr", zarr_format=2, attributes=pyramid)
+    group.create_array("2", data=BYTES)
+    group.create_array("3", data=BYTES[:, ::2, ::2])
+    finest, next_one = open_store(tmp_path / "a.zarr"), open_store(tmp_path / "a.zarr", 3)
+    assert (finest.level, finest.shape, finest.voxel_size) == (2, BYTES.shape, (4, 4, 4))
+    assert (next_one.shape, next_one.voxel_size) == ((7, 5, 6), (4, 8, 8))
+    with pytest.raises(InputError, match="no level 0; choose from 2 to 3"):
+        open_store(tmp_path / "a.zarr", 0)
+
+
+def named_zarr(array, names):
+    return lambda path: zarr.create_array(path.with_suffix(".zarr"), data=array, dimension_names=names)
+
+
+def named_tiff(array, axes, **options):
+    return lambda path: tifffile.imwrite(path, array, metadata={"axes": axes}, **options)
+
+
+THIN = FLOATS[:2]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        named_zarr(np.stack([1 - THIN, THIN], 3), ["z", "y", "x", "c"]),
+        named_zarr(np.stack([1 - THIN, THIN], 1)[None], ["time", "Z", "channel", "Y", "X"]),
+        named_tiff(np.stack([1 - THIN, THIN], 1), "ZCYX", imagej=True),
+        named_tiff(np.stack([1 - THIN, THIN], 1), "ZCYX", ome=True),
+    ],
+)
+def test_named_axes_are_followed_where_lengths_would_mislead(tmp_path, save):
+    save(tmp_path / "a.tif")
+    assert np.array_equal(find_cases(tmp_path)[0].load_probabilities(), THIN)
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (named_zarr(FLOATS, ["x", "y", "z"]), "order xyz"),
+        (named_zarr(CLASSES, ["t", "z", "y", "x"]), "as time"),
+        (named_zarr(FLOATS[:3], ["c", "y", "x"]), "one 2D image"),
+        (named_tiff(CLASSES, "TZYX", imagej=True), "as time"),
+        (named_tiff(CLASSES, "TZYX", ome=True), "as time"),
+        (named_tiff(FLOATS, "XYZ"), "order xyz"),
+        (lambda path: tifffile.imwrite(path, BYTES[..., :3], photometric="rgb"), "one 2D image with 3 colours"),
+        (lambda path: Image.fromarray(BYTES[..., :4].copy()).save(path), "one 2D image with 4 colours"),
+    ],
+)
+def test_named_axes_that_make_no_volume_are_refused(tmp_path, save, message):
+    save(tmp_path / "a.tif")
+    with pytest.raises(InputError, match=message):
+        find_cases(tmp_path)

@@ -1,5 +1,6 @@
 import errno
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def test_patches_stitch_back_exactly_under_one_encoding():
     assert find_cases("predictions-cache")[0].load_uncovered() is None
 
 
-def test_uncovered_voxels_are_counted_and_ignored(cli):
+def test_uncovered_voxels_are_counted_and_are_background(cli):
     from sheetlab.metrics.composite import MetricSettings
     from sheetlab.strategy.evaluate import Evaluator
 
@@ -93,7 +94,9 @@ def test_uncovered_voxels_are_counted_and_ignored(cli):
     (case,) = find_cases("copy", "b")
     assert np.array_equal(case.load_uncovered(), gap)
     result = Evaluator(case, MetricSettings()).evaluate(sheetlab.load_strategy("raw"))
-    assert result.score.score == pytest.approx(1)
+    assert result.score == sheetlab.score((BYTES > 127) & ~gap, (BYTES > 127) | gap)
+    sheetlab.apply("copy", "raw", "submission.zip", workers=0)
+    assert sheetlab.score_cases("submission.zip", "b", workers=0)["raw"].mean.score == result.score.score < 1
 
 
 def test_a_stitched_volume_takes_the_given_shape():
@@ -150,3 +153,65 @@ def test_inputs_and_other_files_are_never_replaced():
         sheetlab.ingest(".", "fused", fuse="mean")
     with pytest.raises(InputError, match="sheetlab did not write it"):
         sheetlab.ingest("a", "b", overwrite=True)
+
+
+def test_a_cache_is_not_redone_for_a_copy_of_its_input():
+    np.save("a/01.npy", BYTES)
+    sheetlab.ingest("a", workers=0)
+    shutil.copyfile("a/01.npy", "b/01.npy")
+    assert sheetlab.ingest("b", workers=0).skipped == ("01",)
+
+
+def test_an_edited_case_is_kept():
+    np.save("a/01.npy", BYTES)
+    sheetlab.ingest("a", workers=0)
+    zarr.open_array("predictions-cache/01.zarr", mode="r+")[0] = 7
+    with pytest.raises(InputError, match="has changed since"):
+        sheetlab.ingest("a", overwrite=True, workers=0)
+
+
+@pytest.mark.parametrize("values", [FLOATS, np.stack([1 - FLOATS, FLOATS]), BYTES, BYTES > 9])
+@pytest.mark.parametrize("stitch", [False, True])
+def test_probabilities_are_never_activated_again(values, stitch):
+    np.save("a/01_z0_y0_x0.npy", values)
+    with pytest.raises(InputError, match=r"x0\.npy: holds probabilities or a mask already"):
+        sheetlab.ingest("a", activation="sigmoid", stitch=stitch, workers=0)
+
+
+def test_logits_that_were_never_predicted_are_uncovered():
+    logits = np.stack([4 - 8 * FLOATS, 8 * FLOATS - 4])
+    logits[:, :4] = 0
+    logits[0, 5] = 0
+    zarr.create_array("a/01.zarr", data=logits, chunks=(1, 4, 12, 14))
+    assert sheetlab.ingest("a", activation="softmax", workers=0).uncovered == {"01": 4 * 12 * 14}
+    assert not cached()["01"][:4].any()
+    np.testing.assert_allclose(cached()["01"][4:], special.softmax(logits, 0)[1, 4:], atol=1e-6)
+
+
+def save_tasks(data, *names):
+    tasks = {name: {"start_channel": 2 * n, "end_channel": 2 * n + 2} for n, name in enumerate(names)}
+    zarr.create_array("a/01.zarr", data=data, attributes={"is_multi_task": True, "target_info": tasks}, overwrite=True)
+
+
+def test_of_several_tasks_the_surface_is_taken_by_name_or_by_channel():
+    save_tasks(np.stack([BYTES, BYTES[::-1]]), "surface", "ink")
+    assert np.array_equal(cached("a")["01"], FLOATS)
+    logits = np.stack([FLOATS, 9 * FLOATS, -3 * FLOATS, 8 * FLOATS - 4])
+    save_tasks(logits, "ink", "surface")
+    sheetlab.ingest("a", activation="softmax", workers=0)
+    np.testing.assert_allclose(cached()["01"], special.softmax(logits[2:], 0)[1], atol=1e-6)
+    save_tasks(np.stack([BYTES, BYTES[::-1]]), "first", "second")
+    with pytest.raises(InputError, match=r"the tasks 'first', 'second'.*--channel"):
+        find_cases("a")
+    sheetlab.ingest("a", channel=0, workers=0)
+    assert np.array_equal(cached()["01"], FLOATS)
+    for options in ({}, {"block": 8}):
+        sheetlab.apply("a", "raw", "mask.zarr", channel=0, workers=0, **options)
+        assert np.array_equal(cached("mask.zarr")["mask"], FLOATS > 0.5)
+
+
+def test_patches_of_air_take_the_encoding_of_the_other_cases():
+    np.save("a/air_z0_y0_x0.npy", BYTES % 2)
+    np.save("a/v1.5_z0_y0_x0.npy", BYTES)
+    sheetlab.ingest("a", stitch=True, workers=0)
+    assert (cached()["air"].max(), cached()["v1.5"].max()) == (np.float32(1 / 255), 1)
