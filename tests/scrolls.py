@@ -27,7 +27,11 @@ def chain(*steps):
 
 
 def read(out):
-    return zarr.open_array(f"{out}/0", mode="r")[...]
+    """The region that was asked for, as 0/1."""
+    region = zarr.open_group(out, mode="r").attrs["sheetlab"].get("region", [(None,)] * 3)
+    values = zarr.open_array(f"{out}/0", mode="r")[tuple(slice(*ends) for ends in region)]
+    assert np.isin(values, (0, 255)).all()
+    return values // 255
 
 
 def in_blocks(path, strategy, block, out="out.zarr", workers=0, **options):

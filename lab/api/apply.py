@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..io.claim import Claim
@@ -17,18 +17,27 @@ from ..plans.plan import Recipe, fusions_of, load_strategy
 from ..registry.modules import package_version
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
-from ..volumes.cache import UNCOVERED, read_stamp
+from ..volumes.cache import UNCOVERED
 from ..volumes.cases import Case, find_cases, require_fusion
 from ..volumes.encoding import known_encoding
-from ..volumes.listing import CaseIds, Listing, Sources, find_predictions, is_collection
+from ..volumes.listing import (
+    CaseIds,
+    Listing,
+    Sources,
+    find_predictions,
+    find_stores,
+    is_collection,
+    is_remote,
+    single_store,
+)
 from ..volumes.masks import MaskOutput, describe_inputs, write_mask
-from ..volumes.read import open_store
 from ..volumes.stored import MAX_VOXELS
-from ..volumes.stores import MAX_CHUNKS, is_store
+from ..volumes.stores import MAX_CHUNKS, Store
 from ..workers.pool import map_cases
-from ..workers.resources import workers_to_keep
+from ..workers.resources import fits_in_memory
 
-_LARGE = 2**29  # voxels, about 812 cubed: 2 GB as float32, and several times that while a chain runs
+if TYPE_CHECKING:
+    from ..scroll.source import Options
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,8 @@ class Applied:
     """The strategy or plan, as a file that `--strategy` reads."""
     cases: dict[str, AppliedCase]
     sources: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    """What to know before opening the mask in VC3D."""
 
 
 def apply(
@@ -65,6 +76,9 @@ def apply(
     block: int | None = None,
     region: str | Sequence[Any] | None = None,
     level: int | None = None,
+    activation: str | None = None,
+    mask: PathLike | None = None,
+    voxel_size: float | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Applied:
@@ -73,7 +87,8 @@ def apply(
     Parameters
     ----------
     predictions
-        A volume, a folder or zip of volumes, or several such sources.
+        A volume, a folder or zip of volumes, or several such sources. One zarr volume may also be an `https://` or
+        `s3://` address.
     strategy
         A name, a strategy or plan file, or what `load_strategy` gave.
     out
@@ -85,81 +100,131 @@ def apply(
     block, region, level
         A block's side; `"Z0:Z1,Y0:Y1,X0:X1"`, three slices or three pairs; and a pyramid's level. With any of them, or
         if it is too large for memory, one zarr volume goes block by block. The same call resumes it.
+    activation
+        `sigmoid` or `softmax`, for one zarr volume of logits.
+    mask
+        The masked scan of one zarr volume. There is no surface where it is 0.
+    voxel_size
+        In micrometres at level 0, for a `.zarr` output. By default it is the input's.
     """
-    recipe, listing = load_strategy(strategy), find_predictions(predictions, cases, channel)
-    output = MaskOutput.of(Path(out), list(listing.cases), format)
+    recipe, out = load_strategy(strategy), Path(out)
+    asked = (block, region, level) != (None, None, None)
+    if not (asked or activation or mask or is_remote(predictions)):
+        listing = find_predictions(predictions, cases, channel)
+        if not _goes_in_blocks(single_store(listing), recipe, out, asked=False):
+            output = MaskOutput.of(out, list(listing.cases), format)
+            reading = {"encoding": known_encoding(encoding), "channel": channel}
+            return _apply_to_cases(recipe, predictions, listing, output, reading, voxel_size, workers, scheduler)
+
+    from ..scroll.source import Options  # zarr is slow to import, and a folder of TIFFs does without it
+
+    options = Options(region, level, channel, encoding, activation, mask, voxel_size)
+    return _apply_to_store(recipe, predictions, cases, out, format, options, block, workers, scheduler)
+
+
+def _apply_to_cases(
+    recipe: Recipe,
+    predictions: Sources,
+    listing: Listing,
+    output: MaskOutput,
+    options: Mapping[str, Any],
+    voxel_size: float | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> Applied:
     for fusion in fusions_of(recipe):
         require_fusion(fusion, listing.sources)
-    in_blocks = _goes_in_blocks(listing, recipe, output.path, asked=(block, region, level) != (None, None, None))
-    options: dict[str, Any] = {"encoding": known_encoding(encoding), "channel": channel}
-    provenance = _provenance(listing, options)
+    folders = [(path if is_collection(path) else path.parent).resolve() for path in listing.sources.values()]
+    made_with = {"version": package_version(), "options": dict(options)}
+    provenance = {**made_with, "predictions": list(map(str, folders))}
     text = recipe.to_yaml(output.record.parent)
     origin = digest(text, repr(provenance))
     with output.claim(predictions) as claim:
-        if in_blocks:
-            options |= {"block": block, "region": region, "level": level}
-            names = [location.name for found in listing.cases.values() for location in found.values()]
-            inputs = {"names": names, "block": block, "region": str(region) if region else None, "level": level}
-            output.draft_record(claim, {**provenance, "masks": {output.path.name: inputs}}, text)
-            results = _apply_in_blocks(recipe, listing, output, claim, workers=workers, scheduler=scheduler, **options)
-        else:
-            masks = output.earlier_masks(claim, origin, listing)
-            found = find_cases(listing, encoding=encoding)
-            tasks = {case.id: (case, claim.drafts / output.names[case.id]) for case in found}
-            run = partial(_apply_to_case, recipe, {"version": provenance["version"], "options": options})
-            results = map_cases(
-                run, tasks, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Applying"
-            )
-            masks |= {output.names[name]: result.inputs for name, result in results.items()}
-            output.draft_record(claim, {**provenance, "masks": masks}, text)
-            output.publish(claim, origin)
+        masks = output.earlier_masks(claim, origin, listing)
+        found = find_cases(listing, encoding=options["encoding"])
+        tasks = {case.id: (case, claim.drafts / output.names[case.id]) for case in found}
+        run = partial(_apply_to_case, recipe, made_with, voxel_size)
+        results = map_cases(
+            run, tasks, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Applying"
+        )
+        masks |= {output.names[name]: result.inputs for name, result in results.items()}
+        output.draft_record(claim, {**provenance, "masks": masks}, text)
+        output.publish(claim, origin)
     return Applied(output.path, output.record, results, tuple(listing.sources))
 
 
-def _provenance(listing: Listing, options: Mapping[str, Any]) -> dict[str, Any]:
-    """What all the masks of one output have in common, besides their strategy."""
-    folders = [(path if is_collection(path) else path.parent).resolve() for path in listing.sources.values()]
-    return {"version": package_version(), "predictions": list(map(str, folders)), "options": dict(options)}
+def _apply_to_store(
+    recipe: Recipe,
+    predictions: Sources,
+    cases: CaseIds | None,
+    out: Path,
+    format: str | None,
+    options: "Options",
+    block: int | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> Applied:
+    """For what only the block engine's reader does: a part of a store, an address, logits, or a scan."""
+    from ..scroll.apply import open_job
+    from ..scroll.cubes import apply_whole
+    from ..scroll.output import write_mask_in_blocks
+    from ..scroll.passes import without_kaggle
+    from ..scroll.source import Source
+    from ..volumes.pyramid import write_mask_metadata
+
+    asked = (block, options.region, options.level) != (None, None, None)
+    case, stores = find_stores(predictions, cases, "working block by block" if asked else "--activation or --mask")
+    output = MaskOutput.of(out, [case], format)
+    for fusion in fusions_of(recipe):
+        require_fusion(fusion, stores)
+    source = Source.open(stores, recipe.fusion if isinstance(recipe, Strategy) else None, options)
+    in_blocks = _goes_in_blocks(list(map(source.store, source.paths)), recipe, out, asked=asked)
+    if in_blocks and source.is_scroll and isinstance(recipe, Strategy):
+        recipe = without_kaggle(recipe)
+
+    def record(claim: Claim, strategy: Strategy, checksum: str) -> dict[str, Any]:
+        """Draft the record, and return the mask's stamp."""
+        stamp = {"version": package_version(), **source.describe(checksum)}
+        provenance = {**stamp, "predictions": list(map(str, source.paths.values())), "block": block}
+        output.draft_record(claim, provenance, recipe.to_yaml(output.record.parent))
+        return {"strategy": strategy.to_data(), **stamp}
+
+    with output.claim(predictions, options.mask) as claim:
+        if in_blocks:
+            assert isinstance(recipe, Strategy)
+            with open_job(source, recipe, claim, out.name, block=block, workers=workers, scheduler=scheduler) as job:
+                chosen, effect = recipe, write_mask_in_blocks(job)
+                write_mask_metadata(job.workspace.output, source.frame, out.stem, record(claim, chosen, job.checksum))
+                claim.publish(made_at={out.name: job.workspace.output}, remove=[job.workspace.folder.parent.name])
+        else:
+            output.earlier_masks(claim, "none", Listing({}, {}, {}))  # the record is of this mask alone
+            chosen, result, effect, checksum = apply_whole(source, recipe.choose, case)
+            write_mask(claim.drafts / output.names[case], result, record(claim, chosen, checksum), source.frame)
+            output.publish(claim, "")
+    uncovered = 0 if options.region else max(source.store(name).stamp.get(UNCOVERED, 0) for name in source.paths)
+    applied = AppliedCase(chosen.name, (effect.kept + effect.added) / math.prod(source.shape), uncovered, effect)
+    notes = source.frame.notes if output.names[case].lower().endswith(".zarr") else ()
+    return Applied(output.path, output.record, {case: applied}, tuple(stores), notes)
 
 
-def _goes_in_blocks(listing: Listing, recipe: Recipe, out: Path, *, asked: bool) -> bool:
+def _goes_in_blocks(stores: Sequence[Store], recipe: Recipe, out: Path, *, asked: bool) -> bool:
     """Where blocks are `asked` for or there is no other way, whatever stands in their way is an error."""
-    volumes = [location for locations in listing.cases.values() for location in locations.values()]
-    needed, problem = asked, None
-    if len(listing.cases) > 1:
-        problem = f"takes one volume, but there are {len(listing.cases)} cases; give the path of one"
-    elif others := [location for location in volumes if not is_store(location.path)]:
-        problem = f"reads only zarr; convert {others[0]} with `sheetlab ingest`"
-    else:
-        if out.suffix.lower() != ".zarr":
-            problem = f"writes one zarr volume; give an --out that ends in .zarr, not {out}"
-        elif not isinstance(recipe, Strategy):
-            problem = "runs one strategy, but a plan picks one for each whole cube; name the strategy to run"
-        if not asked:
-            stores = [open_store(location.path, channel=location.channel) for location in volumes]
-            needed = any(store.array.size > MAX_VOXELS or store.array.nchunks > MAX_CHUNKS for store in stores)
-            voxels = sum(math.prod(store.shape) for store in stores)
-            needed |= not problem and (voxels > _LARGE or not workers_to_keep(voxels))
+    problem = None
+    if out.suffix.lower() != ".zarr":
+        problem = f"writes one zarr volume; give an --out that ends in .zarr, not {out}"
+    elif not isinstance(recipe, Strategy):
+        problem = "runs one strategy, but a plan picks one for each whole cube; name the strategy to run"
+    needed = asked or any(store.array.size > MAX_VOXELS or store.array.nchunks > MAX_CHUNKS for store in stores)
     if needed and problem:
         why = "" if asked else "is too large for memory, and "
-        raise InputError(f"{next(iter(listing.sources.values()))}: {why}working block by block {problem}")
-    return needed
+        raise InputError(f"{stores[0].folder}: {why}working block by block {problem}")
+    voxels = sum(math.prod(store.shape) for store in stores)
+    return needed or (bool(stores) and not problem and not fits_in_memory(voxels))
 
 
-def _apply_in_blocks(
-    recipe: Recipe, listing: Listing, output: MaskOutput, claim: Claim, **options: Any
-) -> dict[str, AppliedCase]:
-    from ..scroll.apply import apply_in_blocks
-
-    assert isinstance(recipe, Strategy)
-    ((name, locations),) = listing.cases.items()
-    stores = {source: location.path for source, location in locations.items()}
-    share = apply_in_blocks(stores, recipe, output.path, claim, **options)
-    uncovered = 0 if options["region"] else max(read_stamp(path).get(UNCOVERED, 0) for path in stores.values())
-    return {name: AppliedCase(recipe.name, share, uncovered)}
-
-
-def _apply_to_case(recipe: Recipe, made_with: Mapping[str, Any], task: tuple[Case, Path]) -> AppliedCase:
+def _apply_to_case(
+    recipe: Recipe, made_with: Mapping[str, Any], voxel_size: float | None, task: tuple[Case, Path]
+) -> AppliedCase:
     case, path = task
     inputs = describe_inputs([location for _, location in case.sources])
     cache = StepCache(case.load_probabilities, case.id)
@@ -167,6 +232,11 @@ def _apply_to_case(recipe: Recipe, made_with: Mapping[str, Any], task: tuple[Cas
     start = BitMask.above(cache.probabilities(chosen.fusion), 0.5)
     mask, uncovered = cache.run(chosen).mask, case.load_uncovered()
     del cache  # its volumes need not outlive the mask
-    write_mask(path, mask.unpack(), {"strategy": chosen.to_data(), "inputs": inputs, **made_with})
+    frame = None
+    if path.suffix.lower() == ".zarr":
+        from ..volumes.pyramid import frame_of_case
+
+        frame = frame_of_case(case, voxel_size)
+    write_mask(path, mask, {"strategy": chosen.to_data(), "inputs": inputs, **made_with}, frame)
     count = 0 if uncovered is None else int(uncovered.sum())
     return AppliedCase(chosen.name, mask.count() / mask.size, count, Effect.of(start, mask), inputs)

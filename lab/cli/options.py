@@ -20,6 +20,16 @@ Encoding = Annotated[str | None, Option(help="What a prediction's integers mean,
 Channel = Annotated[
     int | None, Option(min=0, metavar="N", help="The surface's channel, where it is not class 1 of 2 or 3.")
 ]
+Activation = Annotated[str | None, Option(metavar="sigmoid|softmax", help="Turn logits into probabilities.")]
+Region = Annotated[
+    str | None, Option(metavar="Z0:Z1,Y0:Y1,X0:X1", help="Only this part of a zarr volume, in the level's voxels.")
+]
+Level = Annotated[int | None, Option(metavar="N", help="A pyramid's level, by its name; the finest by default.")]
+Block = Annotated[
+    int | None, Option(metavar="N", help="Work through a zarr volume in blocks of this side, whatever its size.")
+]
+Scan = Annotated[Path | None, Option("--mask", metavar="SCAN", help="Drop the surface where this masked scan is 0.")]
+VoxelSize = Annotated[float | None, Option(metavar="MICROMETRES", help="At level 0, if the input does not state it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Weights = Annotated[
     str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore. [official: 0.3,0.35,0.35]")

@@ -7,7 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from ..errors import plain_name
-from .options import Cases, Channel, Encoding, Predictions, Scheduler, Workers, numbers
+from .options import (
+    Activation,
+    Block,
+    Cases,
+    Channel,
+    Encoding,
+    Level,
+    Predictions,
+    Region,
+    Scan,
+    Scheduler,
+    VoxelSize,
+    Workers,
+    numbers,
+)
 from .output import note, print_table, say
 
 if TYPE_CHECKING:
@@ -16,7 +30,7 @@ if TYPE_CHECKING:
 
 
 Cache = Annotated[Path, Option(metavar="DIR", help="The cache to write <id>.zarr into.")]
-Activation = Annotated[str | None, Option(metavar="sigmoid|softmax", help="Turn logits into probabilities.")]
+
 Overwrite = Annotated[bool, Option("--overwrite", help="Redo every case, even one cached from other inputs.")]
 
 
@@ -31,15 +45,12 @@ def apply(
     cases: Cases = None,
     encoding: Encoding = None,
     channel: Channel = None,
-    block: Annotated[
-        int | None, Option(metavar="N", help="Work through a zarr volume in blocks of this side, whatever its size.")
-    ] = None,
-    region: Annotated[
-        str | None, Option(metavar="Z0:Z1,Y0:Y1,X0:X1", help="Only this part of a zarr volume, in the level's voxels.")
-    ] = None,
-    level: Annotated[
-        int | None, Option(metavar="N", help="A pyramid's level, by its name; the finest by default.")
-    ] = None,
+    activation: Activation = None,
+    mask: Scan = None,
+    region: Region = None,
+    level: Level = None,
+    block: Block = None,
+    voxel_size: VoxelSize = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -55,6 +66,8 @@ def apply(
             note(f"{name}: no patch covered {case.uncovered:,} voxels; the strategy saw probability 0 there.")
     if encoding and plain_name(encoding) == "class1":
         note("Under class1, ignore became background. To repair labels and keep it, use `sheetlab audit --repair`.")
+    for text in result.notes:
+        note(text)
     count = len(result.cases)
     say(f"Wrote {count} mask{'' if count == 1 else 's'} to {result.out}, and the strategy to {result.record}.")
 

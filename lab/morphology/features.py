@@ -25,6 +25,7 @@ _RIM = 3  # every label of the competition ignores this much at each face
 _TOLERANCE = 2
 _SHEET_SHARE = 0.02
 _SOLID_SIDE = 13  # real models draw a sheet up to about 8 voxels thick
+SOLID_REACH = _SOLID_SIDE - 1
 
 
 def checksum(probabilities: Probabilities) -> int:

@@ -8,6 +8,7 @@
 Full blocks have no files. Each group of them that touch, such as absent background, is one node of the graph.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,10 +22,15 @@ from ..kernels.components import Components, Connectivity, faces_touched, label
 from ..kernels.words import Indices
 from ..registry.operation import Selection
 from .grid import Index, box_between, corner_of, shape_of
-from .workspace import Arrays, Block, Fill, Progress, Scratch, Summary
+from .workspace import Arrays, Block, Fill, Layout, Progress, Scratch, Summary
 
 _MOST_AXES = {6: 1, 18: 2, 26: 3}
 """For each connectivity, along how many axes two neighbours may differ."""
+_COMBINING = (np.add, slice(0, 2)), (np.minimum, slice(2, 5)), (np.maximum, slice(5, 9)), (np.add, slice(9, None))
+"""How the rows of joined components become one. Only the table of sheets goes on past the columns of `Totals`."""
+
+Decide = Callable[[Indices, Mask], NDArray[Any]]
+"""Gives a verdict for each row of a table. It counts only for those that the mask marks as complete."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +75,17 @@ def label_block(selection: Selection, index: Index, box: Box, shape: Shape, scra
     seeds = parts.overlap(selection.seeds) if selection.seeds else np.zeros_like(parts.sizes)
     table = np.column_stack([parts.sizes, seeds, (parts.boxes + corner_of(box)).reshape(-1, 6)])
     is_open = np.asarray(faces_touched(parts.boxes, parts.shape).any(axis=(1, 2)))
-    numbers = np.cumsum(is_open).astype(np.min_scalar_type(is_open.sum()))
-    arrays = {
-        "settled": selection.draw(parts, Totals(shape, table).verdicts(selection) & ~is_open).words,
-        "open": parts.select(is_open).words,
-        "table": table[is_open],
-        **{f"{axis},{side}": _face(parts, numbers, axis, side) for axis in range(3) for side in (-1, 1)},
-    }
-    scratch.save("parts", index, arrays)
+    settled = selection.draw(parts, Totals(shape, table).verdicts(selection) & ~is_open)
+    arrays = {"settled": settled.words, "open": parts.select(is_open).words}
+    scratch.save("parts", index, arrays | describe_open(parts, table, is_open))
     return summary
+
+
+def describe_open(parts: Components, table: Indices, is_open: Mask) -> dict[str, NDArray[Any]]:
+    """What `link_block` needs among a block's "parts"."""
+    numbers = np.cumsum(is_open).astype(np.min_scalar_type(is_open.sum()))
+    faces = {f"{axis},{side}": _face(parts, numbers, axis, side) for axis in range(3) for side in (-1, 1)}
+    return {"table": table[is_open], **faces}
 
 
 def _face(components: Components, numbers: NDArray[Any], axis: int, side: int) -> NDArray[Any]:
@@ -138,22 +146,35 @@ class SelectedFiles:
         if block.fill != Fill.MIXED:
             return block.fill.mask(shape_of(box))
         width = shape_of(box)[2]
-        with self.scratch.open("parts", block.index) as parts, self.scratch.open("keep", block.index) as verdicts:
-            settled, undecided, keep = BitMask(parts("settled"), width), BitMask(parts("open"), width), verdicts("keep")
+        with self.scratch.open("parts", block.index) as parts, self.scratch.open("verdicts", block.index) as saved:
+            settled, undecided, keep = (
+                BitMask(parts("settled"), width),
+                BitMask(parts("open"), width),
+                saved("verdicts"),
+            )
         if not keep.any():
             return settled
         # Components are numbered in raster order, so labelling the open ones alone keeps their order.
         return settled | (undecided if keep.all() else label(undecided, self.connectivity).select(keep))
 
 
-def join(blocks: Progress, selection: Selection, shape: Shape, scratch: Scratch, result: Progress) -> None:
+def join_selection(blocks: Progress, selection: Selection, shape: Shape, scratch: Scratch, result: Progress) -> None:
     """Save each mixed block's verdicts, and settle in `result` what each block of the selection's result holds."""
     structure = scipy.ndimage.generate_binary_structure(3, _MOST_AXES[selection.connectivity])
     groups, count = scipy.ndimage.label(blocks.fill == Fill.FULL, structure)
-    _sweep(blocks, groups, _group_table(blocks, groups, count), selection, shape, scratch)
-    kept = np.r_[False, _sweep_back(blocks, scratch)][groups]
+
+    def decide(table: Indices, _: Mask) -> Mask:
+        return Totals(shape, table).verdicts(selection)
+
+    kept = np.r_[False, join(blocks.layout, groups, _group_table(blocks, groups, count), decide, scratch)][groups]
     result.settle(kept | blocks.onto, Summary(Fill.FULL))
     result.settle(blocks.fill == Fill.MIXED, Summary(Fill.MIXED))
+
+
+def join(blocks: Layout, groups: Indices, group_table: Indices, decide: Decide, scratch: Scratch) -> NDArray[Any]:
+    """Save the "verdicts" of each mixed block's open components, and return those of the groups of full blocks."""
+    _sweep(blocks, groups, group_table, decide, scratch)
+    return _sweep_back(blocks, scratch)
 
 
 def _group_table(blocks: Progress, groups: Indices, count: int) -> Indices:
@@ -171,9 +192,7 @@ def _group_table(blocks: Progress, groups: Indices, count: int) -> Indices:
     return table
 
 
-def _sweep(
-    blocks: Progress, groups: Indices, carried: Indices, selection: Selection, shape: Shape, scratch: Scratch
-) -> None:
+def _sweep(blocks: Layout, groups: Indices, carried: Indices, decide: Decide, scratch: Scratch) -> None:
     """Save, for each layer's nodes, their verdicts or else their numbers among the nodes `carried` to the next."""
     group_nodes = np.arange(len(carried))
     earlier_starts, earlier_onward = np.zeros(groups.shape[1:], np.int64), np.empty(0, np.int64)
@@ -187,18 +206,22 @@ def _sweep(
         others[group > 0] = group_nodes[group[group > 0] - 1]
 
         table, sets = _merged(np.concatenate([carried, *tables]), nodes, others)
-        totals = Totals(shape, table)
-        goes_on = totals.boxes[:, 1, 0] >= end
+        goes_on = table[:, 5] >= end
         goes_on[sets[group_nodes]] = True
-        goes_on &= end < shape[0]
+        goes_on &= end < blocks.grid.edges[0][-1]
         onward = (np.cumsum(goes_on) - 1)[sets]
         counts = np.array([len(carried), *map(len, tables)])
-        saved = {"keep": totals.verdicts(selection)[sets], "goes_on": goes_on[sets], "onward": onward, "counts": counts}
+        saved = {
+            "verdicts": decide(table, ~goes_on)[sets],
+            "goes_on": goes_on[sets],
+            "onward": onward,
+            "counts": counts,
+        }
         scratch.save("layer", [z], saved)
         carried, group_nodes, earlier_starts, earlier_onward = table[goes_on], onward[group_nodes], starts, onward
 
 
-def _read_layer(blocks: Progress, z: int, start: int, scratch: Scratch) -> tuple[list[Indices], Indices, Indices]:
+def _read_layer(blocks: Layout, z: int, start: int, scratch: Scratch) -> tuple[list[Indices], Indices, Indices]:
     """Each mixed block's table, all their links, and each block's first node, counting on from `start`."""
     tables, links, starts = [], [np.empty((0, 5), np.int64)], np.zeros(blocks.grid.counts[1:], np.int64)
     for y, x in np.argwhere(blocks.fill[z] == Fill.MIXED).tolist():
@@ -215,21 +238,21 @@ def _merged(table: Indices, nodes: Indices, others: Indices) -> tuple[Indices, I
     """The table of the sets that the links make, and each node's set."""
     graph = scipy.sparse.coo_array((np.ones(len(nodes), np.bool_), (nodes, others)), shape=(len(table),) * 2)
     count, sets = scipy.sparse.csgraph.connected_components(graph, directed=False)
-    merged = np.zeros((count, 8), np.int64)
+    merged = np.zeros((count, table.shape[1]), np.int64)
     merged[:, 2:5] = np.iinfo(np.int64).max
-    for combine, columns in ((np.add, slice(0, 2)), (np.minimum, slice(2, 5)), (np.maximum, slice(5, 8))):
+    for combine, columns in _COMBINING:
         combine.at(merged[:, columns], sets, table[:, columns])
     return merged, sets
 
 
-def _sweep_back(blocks: Progress, scratch: Scratch) -> Mask:
+def _sweep_back(blocks: Layout, scratch: Scratch) -> NDArray[Any]:
     """Returns the verdicts of the nodes carried into the first layer, which are the groups of full blocks."""
-    carried = np.empty(0, np.bool_)
+    carried: NDArray[Any] = np.empty(0, np.bool_)
     for z in reversed(range(blocks.grid.counts[0])):
         with scratch.open("layer", [z]) as saved:
-            verdicts, goes_on = saved("keep"), saved("goes_on")
+            verdicts, goes_on = saved("verdicts"), saved("goes_on")
             verdicts[goes_on] = carried[saved("onward")[goes_on]]
             carried, *by_block = np.split(verdicts, np.cumsum(saved("counts"))[:-1])
-        for (y, x), keep in zip(np.argwhere(blocks.fill[z] == Fill.MIXED).tolist(), by_block, strict=True):
-            scratch.save("keep", (z, y, x), {"keep": keep})
+        for (y, x), own in zip(np.argwhere(blocks.fill[z] == Fill.MIXED).tolist(), by_block, strict=True):
+            scratch.save("verdicts", (z, y, x), {"verdicts": own})
     return carried

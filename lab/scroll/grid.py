@@ -1,15 +1,18 @@
 """Cutting a volume into chunks, blocks or windows, and the arithmetic of boxes."""
 
 import math
+import operator
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from ..kernels.bits import Box, Mask, Shape
+from ..kernels.bits import BitMask, Box, Mask, Shape
 from ..volumes.stored import shape_text
 
 MAX_CELLS = 2**25
@@ -19,6 +22,10 @@ MARGIN = 32
 """How far a window sees past the part of its result that is kept."""
 
 Index = tuple[int, int, int]
+Region = str | Sequence[slice] | Sequence[Sequence[int]]
+"""`"Z0:Z1,Y0:Y1,X0:X1"`, three slices, or three (start, stop) pairs."""
+
+_SPAN = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*", re.ASCII)
 
 
 def box_between(start: Iterable[int], stop: Iterable[int]) -> Box:
@@ -39,6 +46,25 @@ def whole(shape: Sequence[int]) -> Box:
     return box_between((0, 0, 0), shape)
 
 
+def region_box(region: Region | None, shape: Shape) -> Box:
+    """A user's region, checked against the volume."""
+    spans: list[Any] = [slice(None)] * 3 if region is None else list(region)
+    if isinstance(region, str):
+        matches = [_SPAN.fullmatch(part) for part in region.split(",")]
+        spans = [[int(end) if end else None for end in match.groups()] if match else None for match in matches]
+    spans = [(span.start, span.stop) if isinstance(span, slice) and span.step in (None, 1) else span for span in spans]
+    try:
+        starts = [0 if start is None else operator.index(start) for start, _ in spans]
+        stops = [
+            length if stop is None else operator.index(stop) for (_, stop), length in zip(spans, shape, strict=True)
+        ]
+    except (TypeError, ValueError):
+        raise InputError(f"write the region as Z0:Z1,Y0:Y1,X0:X1 in voxels, not {region!r}") from None
+    if not all(0 <= start < stop <= length for start, stop, length in zip(starts, stops, shape, strict=True)):
+        raise InputError(f"the region {region!r} is empty or not inside this level's {shape_text(shape)} voxels")
+    return box_between(starts, stops)
+
+
 def moved(box: Box, step: Sequence[int]) -> Box:
     z, y, x = (slice(axis.start + by, axis.stop + by) for axis, by in zip(box, step, strict=True))
     return z, y, x
@@ -52,6 +78,14 @@ def relative(box: Box, frame: Box) -> Box:
 def grown(box: Box, margin: int, within: Shape) -> Box:
     z, y, x = (slice(axis.start - margin, axis.stop + margin) for axis in box)
     return common((z, y, x), whole(within))
+
+
+def box_around(mask: BitMask) -> Box:
+    """The smallest box that holds a mask, which must not be empty."""
+    rows = np.asarray(mask.words.any(axis=2))
+    columns = BitMask(np.bitwise_or.reduce(mask.words, axis=(0, 1), keepdims=True), mask.width).unpack()
+    places = [np.flatnonzero(used) for used in (rows.any(axis=1), rows.any(axis=0), columns)]
+    return box_between([place[0] for place in places], [place[-1] + 1 for place in places])
 
 
 def hull(boxes: Sequence[Box]) -> Box:
@@ -89,6 +123,11 @@ class Grid:
             edges.append((0, *seams.tolist(), length))
         return cls(tuple(edges))
 
+    @classmethod
+    def aligned(cls, box: Box, side: int) -> "Grid":
+        """The parts of `box` in cells of `side` that count from the volume's corner."""
+        return cls(tuple((a.start, *range(a.start // side * side + side, a.stop, side), a.stop) for a in box))
+
     @property
     def counts(self) -> Shape:
         z, y, x = (len(edges) - 1 for edges in self.edges)
@@ -109,6 +148,14 @@ class Grid:
 
     def shifted(self, step: Sequence[int]) -> "Grid":
         return Grid(tuple(tuple(edge + by for edge in edges) for edges, by in zip(self.edges, step, strict=True)))
+
+    def halved(self) -> "Grid":
+        """The same cells on the next level of a pyramid."""
+        return Grid(tuple(tuple(math.ceil(edge / 2) for edge in edges) for edges in self.edges))
+
+    @property
+    def bounds(self) -> Box:
+        return box_between([edges[0] for edges in self.edges], [edges[-1] for edges in self.edges])
 
     def reached(self, flags: Mask, by: "Grid", margin: int) -> Mask:
         """For each cell of the grid `by`, whether a cell flagged in this grid lies within `margin` of it."""

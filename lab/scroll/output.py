@@ -1,69 +1,150 @@
-"""The result: an OME-Zarr 0.4 mask in zarr format 2, as scrolls are published."""
+"""A job's outputs: its mask as a pyramid with a count of what changed, or an id for each sheet with their table."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numcodecs import Blosc
 
-from ..kernels.bits import BitMask, Box
-from ..volumes.stores import STAMP, Store
-from .grid import Grid, Index, corner_of, shape_of, whole
-from .workspace import Fill, Scratch, Summary
+from ..kernels.bits import BitMask, Box, Mask
+from ..kernels.components import label
+from ..kernels.words import Indices
+from ..morphology.features import SOLID_REACH, Effect, solid_parts
+from ..sheets import table
+from ..volumes import pyramid
+from .apply import BlockJob
+from .components import describe_open, join
+from .grid import Grid, Index, common, corner_of, flagged, grown, relative
+from .source import Source
+from .workspace import Fill, Layout, MaskFiles, Progress, Scratch, StoredMask, Summary
 
-_CODEC = Blosc("zstd", clevel=1, shuffle=Blosc.BITSHUFFLE)
+_TILE_CHUNKS = 3  # a tile is a whole number of the output's chunks, so that no two workers share one
 
-
-def chunk_side(block: int) -> int:
-    """A divisor of the block, so that no two workers share a chunk: as near to the published 192 as there is one."""
-    return min((side for side in range(1, block + 1) if not block % side), key=lambda side: abs(np.log(side / 192)))
-
-
-@dataclass(frozen=True)
-class OutputFiles:
-    folder: Path
-    side: int
-    scratch: Scratch
-
-    def save(self, index: Index, box: Box, mask: BitMask) -> Summary:
-        """Write a block's chunks that hold anything."""
-        # Not through zarr, which takes five times as long, and leaves its drafts among the chunks when it is killed.
-        chunks = Grid.regular(mask.shape, [self.side] * 3, "chunk")
-        for cell in chunks.cells_in(whole(mask.shape)):
-            chunk = mask.window(corner_of(chunks.box(cell)), [self.side] * 3)
-            if chunk.any():
-                key = np.floor_divide(corner_of(box), self.side) + cell
-                self.scratch.write(self.folder.joinpath("0", *map(str, key)), _CODEC.encode(chunk.unpack()))
-        return Summary(Fill.MIXED, voxels=mask.count())
+Reader = Callable[[], BitMask]
 
 
-def write_metadata(folder: Path, side: int, like: Store, region: Box, stamp: Mapping[str, Any]) -> None:
-    """Make the chunks in `folder` a volume that lies where `region` of `like` does."""
-    import zarr
+def write_mask_in_blocks(job: BlockJob) -> Effect:
+    """Run the job, and write its mask's chunks as the workspace's output, with the region in its place in the level."""
+    folder = job.workspace.output
+    mask, predicted = job.run(rim=SOLID_REACH)
+    effect = _measure_effect(job, mask, predicted)
+    for level in range(pyramid.LEVELS):
+        mask = _write_level(job, mask, level, folder)
+    return effect
 
-    scale = like.voxel_size or (1.0, 1.0, 1.0)
-    origin = np.add(like.origin or 0.0, np.multiply(scale, corner_of(region)))
-    placement: list[dict[str, Any]] = [{"type": "scale", "scale": list(scale)}]
-    if origin.any():
-        placement.append({"type": "translation", "translation": origin.tolist()})
-    axes = [
-        {"name": name, "type": "space", **({"unit": unit} if unit else {})}
-        for name, unit in zip("zyx", like.units, strict=True)
-    ]
-    multiscale = {"version": "0.4", "axes": axes, "datasets": [{"path": "0", "coordinateTransformations": placement}]}
-    for stale in folder.glob(".z*"), folder.glob("0/.z*"):  # of a run that was killed just here
-        for path in stale:
-            path.unlink()
-    zarr.create_array(
-        folder / "0",
-        shape=shape_of(region),
-        dtype=np.uint8,
-        chunks=(side,) * 3,
-        compressors=_CODEC,
-        fill_value=0,
-        zarr_format=2,
-        chunk_key_encoding={"name": "v2", "separator": "/"},
-    )
-    zarr.create_group(folder, zarr_format=2, attributes={"multiscales": [multiscale], STAMP: dict(stamp)})
+
+def write_ids_in_blocks(job: BlockJob, folder: Path) -> list[table.Sheet]:
+    """Run the job, and write into `folder` the chunks of a number for each 26-connected component of its mask."""
+    mask, predicted = job.run(rim=table.HALO)
+    shutil.rmtree(predicted.files.scratch.folder, ignore_errors=True)
+    source, scratch, tiles = job.source, job.workspace.scratch("ids"), _tiles_of(mask, even=False)
+
+    def measure(index: Index) -> Callable[[], Summary]:
+        extent = common(grown(tiles.box(index), table.HALO, source.frame.shape), source.region)
+        return partial(_measure_tile, mask.reader(extent), source, index, tiles.box(index), extent, scratch)
+
+    def paint(index: Index) -> Callable[[], Summary]:
+        return partial(_paint_tile, mask.reader(tiles.box(index)), index, tiles.box(index), folder, scratch)
+
+    measured = job.workspace.progress("measured", tiles, partial(_skip_empty, [mask]))
+    job.finish(measured, measure, "Measuring sheets")
+    job.link(measured, 26, scratch, "Joining sheets")
+    painted = job.workspace.progress("painted", tiles, partial(_number_sheets, measured, source, scratch))
+    job.finish(painted, paint, "Writing ids")
+    with scratch.open("sheets", [0]) as saved:
+        return table.sheets_of(saved("rows"), source.shape, corner_of(source.region))
+
+
+def _tiles_of(mask: StoredMask, *, even: bool) -> Grid:
+    """Tiles that will be halved start on even voxels."""
+    bounds = mask.layout.grid.bounds
+    z, y, x = (slice(axis.start - axis.start % 2 if even else axis.start, axis.stop) for axis in bounds)
+    return Grid.aligned((z, y, x), _TILE_CHUNKS * pyramid.CHUNK)
+
+
+def _skip_empty(masks: list[StoredMask], progress: Progress) -> None:
+    empty = np.logical_and.reduce([mask.layout.all_of(Fill.EMPTY, progress.grid) for mask in masks])
+    progress.settle(empty, Summary(Fill.EMPTY))
+
+
+def _measure_effect(job: BlockJob, mask: StoredMask, predicted: StoredMask) -> Effect:
+    scratch, blocks = job.workspace.scratch("effect"), mask.layout.grid
+
+    def call(index: Index) -> Callable[[], Summary]:
+        box = blocks.box(index)
+        extent = grown(box, SOLID_REACH, job.source.frame.shape)
+        return partial(_count_block, mask.reader(extent), predicted.reader(box), index, relative(box, extent), scratch)
+
+    counted = job.workspace.progress("effect", blocks, partial(_skip_empty, [mask, predicted]))
+    job.finish(counted, call, "Counting changes")
+    shutil.rmtree(predicted.files.scratch.folder, ignore_errors=True)
+    total = np.zeros(4, np.int64)
+    for index in flagged(counted.fill == Fill.MIXED):
+        with scratch.open("counts", index) as saved:
+            total += saved("counts")
+    return Effect(*total.tolist())
+
+
+def _count_block(read: Reader, read_predicted: Reader, index: Index, block: Box, scratch: Scratch) -> Summary:
+    wider, start = read(), read_predicted()
+    mask = wider.crop(block)
+    counts = [part.count() for part in (start & mask, start - mask, mask - start, solid_parts(wider).crop(block))]
+    scratch.save("counts", index, {"counts": np.array(counts)})
+    return Summary(Fill.MIXED)
+
+
+def _write_level(job: BlockJob, mask: StoredMask, level: int, folder: Path) -> StoredMask:
+    """Returns the next level."""
+    name, tiles = f"level{level}", _tiles_of(mask, even=True)
+    halves = MaskFiles(job.workspace.scratch(name), rim=0)
+
+    def call(index: Index) -> Callable[[], Summary]:
+        return partial(_write_tile, mask.reader(tiles.box(index)), index, tiles.box(index), level, folder, halves)
+
+    progress = job.workspace.progress(name, tiles, partial(_skip_empty, [mask]))
+    job.finish(progress, call, f"Writing level {level}")
+    shutil.rmtree(mask.files.scratch.folder, ignore_errors=True)
+    return StoredMask(halves, Layout(tiles.halved(), progress.fill))
+
+
+def _write_tile(read: Reader, index: Index, box: Box, level: int, folder: Path, halves: MaskFiles) -> Summary:
+    mask = read()
+    for key, content in pyramid.mask_chunks(mask, corner_of(box), level):
+        halves.scratch.write(folder / key, content)
+    return halves.save(index, pyramid.halved(mask))
+
+
+def _measure_tile(read: Reader, source: Source, index: Index, box: Box, extent: Box, scratch: Scratch) -> Summary:
+    mask, block = read(), relative(box, extent)
+    if not mask.crop(block).any():
+        return Summary(Fill.EMPTY)
+    probabilities = source.read(relative(extent, source.region)).probabilities
+    parts, rows = table.measure(mask, probabilities, block, corner_of(relative(box, source.region)), source.shape)
+    # Every component goes through the join, which is what numbers them.
+    scratch.save("parts", index, describe_open(parts, rows, np.ones(parts.count, np.bool_)))
+    return Summary(Fill.MIXED)
+
+
+def _number_sheets(measured: Progress, source: Source, scratch: Scratch, painted: Progress) -> None:
+    """Give each sheet the next id when the sweep along z leaves it, and save their rows in that order."""
+    finished = [np.empty((0, table.COLUMNS), np.int64)]
+
+    def number(rows: Indices, complete: Mask) -> Indices:
+        ids = sum(map(len, finished)) + np.cumsum(complete)
+        finished.append(rows[complete])
+        return np.asarray(ids)
+
+    no_groups = np.zeros(measured.grid.counts, np.int64)
+    in_region = Layout(measured.grid.shifted([-start for start in corner_of(source.region)]), measured.fill)
+    join(in_region, no_groups, finished[0], number, scratch)
+    scratch.save("sheets", [0], {"rows": np.concatenate(finished)})
+    painted.settle(measured.fill == Fill.EMPTY, Summary(Fill.EMPTY))
+
+
+def _paint_tile(read: Reader, index: Index, box: Box, folder: Path, scratch: Scratch) -> Summary:
+    with scratch.open("verdicts", index) as saved:
+        ids = np.r_[0, saved("verdicts")].astype(np.uint32)
+    for key, content in pyramid.id_chunks(label(read(), 26).to_array(), corner_of(box), ids):
+        scratch.write(folder / key, content)
+    return Summary(Fill.MIXED)

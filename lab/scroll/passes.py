@@ -7,17 +7,16 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box, Probabilities
-from ..kernels.components import label
 from ..registry.operation import Selection
 from ..strategy.chain import State, Step, Strategy, run_chain
 from . import grid
 from .components import SelectedFiles, cropped, label_block, summarise
-from .grid import Index, box_between, common, corner_of, grown, hull, relative, shape_of, whole
-from .output import OutputFiles
-from .source import Source
+from .grid import Index, box_around, common, corner_of, grown, hull, moved, relative, shape_of, whole
+from .source import Reading, Source
 from .workspace import Block, Fill, MaskFiles, Scratch, Summary
 
 _WIDEST_HALO = 48  # past this, another pass over a packed mask costs less than the halo does
+_ON_A_SCROLL = {"tiles": False, "rim": 0}
 _PROBE_INSIDE = 8  # voxels of a probe that are out of reach of its faces
 
 
@@ -52,47 +51,57 @@ class Work:
     source: Source
     before: MaskFiles | SelectedFiles | None
     """The mask so far."""
-    after: MaskFiles | OutputFiles | Scratch
+    after: MaskFiles | Scratch
     """A selection's parts go to a `Scratch`."""
+    cuts_to_scan: bool = False
+    """In the last pass, since a step may have grown the mask out of the scan."""
+    predicted: MaskFiles | None = None
+    """Where the first pass saves p > 0.5, to which the result is compared in the end."""
     on_nothing: Summary | None = None
     """What the steps make of an empty mask and absent chunks, if that is all one value."""
 
     def extent(self, box: Box) -> Box:
         return grown(box, self.part.halo, self.source.shape)
 
-    def run(self, index: Index, box: Box, around: list[Block], present: list[Box] | None) -> Summary:
-        """Save a block's result, given the blocks of the mask so far in its extent.
+    def read(self, box: Box) -> Reading:
+        """All the probabilities that a block's result depends on."""
+        wider = self._wider(self.extent(box))
+        if not self.part.reads_probabilities:
+            return Reading(np.broadcast_to(np.float32(0), shape_of(wider)), 0, False)  # only its shape is looked at
+        return self.source.read(wider)
 
-        With `present`, the boxes around its chunks, a window runs only as far as its margin past those and its mask.
-        """
-        whole_extent = self.extent(box)
-        mask = self.before.read(around, whole_extent) if self.before else None
-        if mask and self.on_nothing and not self.part.reads_probabilities and not mask.any():
-            return self.on_nothing  # most neighbours of a block that holds anything
-        extent = self._trimmed(whole_extent, mask, present)
-        if extent is None:
-            return Summary(Fill.EMPTY)
-        probabilities, checksum = self._probabilities(extent)
-        result = self._steps(probabilities, mask.crop(relative(extent, whole_extent)) if mask else None)
+    def checksum(self, box: Box) -> int:
+        return self.read(box).checksum
+
+    def run(self, index: Index, box: Box, around: list[Block]) -> Summary:
+        """Save a block's result, given the blocks of the mask so far in its extent."""
+        extent = self.extent(box)
+        mask = self.before.read(around, extent) if self.before else None
+        reading, wider = self.read(box), self._wider(extent)
+        probabilities, checksum = reading.probabilities, reading.checksum
+        if self.on_nothing and not reading.occupied and not (mask and mask.any()):
+            return self.on_nothing._replace(checksum=checksum)
+        predicted = Fill.EMPTY
+        if self.predicted:
+            predicted = self.predicted.save(index, reading.predicted(relative(box, wider))).fill
+        del reading  # so that the unfiltered probabilities can go
+        if self.part.kind == "window" and self.on_nothing and self.on_nothing.fill == Fill.EMPTY:
+            trimmed = self._trimmed(extent, mask, probabilities)
+            if trimmed is None:
+                return Summary(Fill.EMPTY, predicted=predicted, checksum=checksum)
+            mask = mask.crop(relative(trimmed, extent)) if mask else None
+            probabilities = probabilities[relative(self._wider(trimmed), wider)]
+            extent, wider = trimmed, self._wider(trimmed)
+        probabilities = self._filtered(probabilities, relative(extent, wider))
+        result = self._steps(probabilities, mask)
         if isinstance(self.after, Scratch):
             summary = label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
         else:
-            summary = self.after.save(index, box, result.window(corner_of(relative(box, extent)), shape_of(box)))
-        return summary._replace(checksum=checksum)
-
-    def checksum(self, box: Box, present: list[Box] | None) -> int:
-        """What `run` would report now for a block of the first pass."""
-        extent = self._trimmed(self.extent(box), None, present)
-        return self.source.read(grown(extent, self.part.filter_halo, self.source.shape))[1] if extent else 0
-
-    def _trimmed(self, extent: Box, mask: BitMask | None, present: list[Box] | None) -> Box | None:
-        if present is None:
-            return extent
-        if mask and mask.any():
-            corners = label(mask, 26).boxes + corner_of(extent)
-            present = [*present, box_between(corners[:, 0].min(axis=0), corners[:, 1].max(axis=0))]
-        reach = self.part.halo + self.part.filter_halo
-        return common(extent, grown(hull(present), reach, self.source.shape)) if present else None
+            result = result.window(corner_of(relative(box, extent)), shape_of(box))
+            if self.cuts_to_scan and result.any():
+                result &= BitMask.pack(self.source.inside(box))
+            summary = self.after.save(index, result)
+        return summary._replace(predicted=predicted, checksum=checksum)
 
     def probe(self, fill: Fill) -> Summary | None:
         """The result where no chunk is present and the mask so far is all `fill`, or None if it takes a visit.
@@ -102,19 +111,33 @@ class Work:
         reach = self.part.halo + self.part.filter_halo
         side = grid.WINDOW if self.part.kind == "window" else 2 * reach + _PROBE_INSIDE
         box = whole([min(side, length) for length in self.source.shape])
-        probabilities, _ = self._probabilities(box, absent=True)
+        background = self.source.background() if self.part.reads_probabilities else 0.0
+        if background is None:
+            return None
+        probabilities = self._filtered(np.full(shape_of(box), background, np.float32), box)
         result = self._steps(probabilities, fill.mask(shape_of(box)) if self.before else None)
         summary = summarise(result) if isinstance(result, Selection) else Summary(Fill.of(result))
-        needs_files = summary.fill == Fill.MIXED or (summary.fill == Fill.FULL and isinstance(self.after, OutputFiles))
-        return None if needs_files else summary
+        if summary.fill == Fill.MIXED or (summary.fill == Fill.FULL and self.cuts_to_scan):
+            return None
+        return summary._replace(predicted=Fill.FULL if background > 0.5 else Fill.EMPTY)
 
-    def _probabilities(self, extent: Box, *, absent: bool = False) -> tuple[Probabilities, int]:
+    def _wider(self, extent: Box) -> Box:
+        return grown(extent, self.part.filter_halo, self.source.shape)
+
+    def _trimmed(self, window: Box, mask: BitMask | None, probabilities: Probabilities) -> Box | None:
+        """Steps that make nothing of nothing need to run only as far as a margin past what there is."""
+        boxes = [moved(box_around(mask), corner_of(window))] if mask and mask.any() else []
+        if self.part.reads_probabilities:
+            found = BitMask.where(probabilities, np.not_equal, self.source.background())
+            boxes += [moved(box_around(found), corner_of(self._wider(window)))] if found.any() else []
+        reach = self.part.halo + self.part.filter_halo
+        return common(window, grown(hull(boxes), reach, self.source.shape)) if boxes else None
+
+    def _filtered(self, probabilities: Probabilities, extent: Box) -> Probabilities:
         if not self.part.reads_probabilities:
-            return np.broadcast_to(np.float32(0), shape_of(extent)), 0  # only its shape is looked at
-        wider = extent if absent else grown(extent, self.part.filter_halo, self.source.shape)
-        stored, checksum = self.source.read(wider, absent=absent)
-        state = run_chain(self.part.filters, State(stored))
-        return np.ascontiguousarray(state.probabilities[relative(extent, wider)]), checksum
+            return probabilities[extent]
+        state = run_chain(self.part.filters, State(np.ascontiguousarray(probabilities)))
+        return np.ascontiguousarray(state.probabilities[extent])
 
     def _steps(self, probabilities: Probabilities, mask: BitMask | None) -> Any:
         """The mask after the pass's steps or, in a selection's pass, the `Selection` that is still to be resolved."""
@@ -122,6 +145,15 @@ class Work:
         if self.part.kind == "selection":
             return steps[-1].call(run_chain(steps[:-1], state))
         return run_chain(steps, state).mask
+
+
+def without_kaggle(strategy: Strategy) -> Strategy:
+    """The strategy with no care for the scorer's tiles and its labels' ignored rim, which a scroll does not have."""
+    steps = []
+    for step in strategy.steps:
+        changes = {name: value for name, value in _ON_A_SCROLL.items() if name in step.parameters and not step.origin}
+        steps.append(Step.of(step.name, **step.parameters | changes) if changes else step)
+    return replace(strategy, steps=tuple(steps))
 
 
 def divide(strategy: Strategy) -> list[Pass]:

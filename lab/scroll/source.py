@@ -1,197 +1,365 @@
-"""The input: a region of one level of one store, or of several to be fused, read as probabilities."""
+"""The input: a region of one level of a store, or of several to be fused, read as probabilities."""
 
 import math
-import os
-import re
 import sys
+import threading
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from operator import index
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..io.identity import digest, signature
-from ..kernels.bits import Box, Mask, Probabilities, Shape
-from ..volumes.encoding import Summary, decide_encoding, decode
+from ..io.files import PathLike
+from ..kernels.bits import BitMask, Box, Mask, Probabilities, Shape
+from ..volumes import encoding as values
 from ..volumes.fusion import Fusion
+from ..volumes.pyramid import Frame, frame_of
 from ..volumes.read import open_store, reading
-from ..volumes.stored import shape_text
-from ..volumes.stores import Store
+from ..volumes.stored import Axes, Url, path_or_url, shape_text
+from ..volumes.stores import Store, check_chunks
 from ..workers.pool import TaskStream
-from .grid import Grid, box_between, common, corner_of, flagged, hull, moved, relative, shape_of, whole
+from .chunks import Chunks, list_chunks
+from .grid import (
+    WINDOW,
+    Grid,
+    Region,
+    box_between,
+    common,
+    corner_of,
+    moved,
+    region_box,
+    relative,
+    shape_of,
+)
 
-Region = str | Sequence[slice] | Sequence[Sequence[int]]
-"""`"Z0:Z1,Y0:Y1,X0:X1"`, three slices, or three (start, stop) pairs."""
+T = TypeVar("T")
 
-_SPAN = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*", re.ASCII)
 _PIECE = 128  # voxels
+_READ_AHEAD = 16  # pieces of a remote store
+_SURVEY_BLOCK = 384
 _LONG_SURVEY = 256  # blocks
 
-_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)", re.ASCII)
-_ABSENT = 2**64 - 1  # a chunk's offset in a shard's index
+
+@dataclass(frozen=True)
+class Options:
+    """What a user says about a store. The names are those of `sheetlab.apply`."""
+
+    region: Region | None = None
+    level: int | None = None
+    channel: int | None = None
+    encoding: str | None = None
+    activation: str | None = None
+    mask: PathLike | None = None
+    voxel_size: float | None = None
+
+
+class Reading(NamedTuple):
+    probabilities: Probabilities
+    checksum: int
+    """Of the stored values."""
+    occupied: bool
+    """Whether there is anything but the fill value."""
+    outside: BitMask | None = None
+    """The voxels that were above 0.5 until the scan cut them away."""
+
+    def predicted(self, box: Box) -> BitMask:
+        """p > 0.5 before any step, and before the scan, in a box of this reading."""
+        above = BitMask.above(self.probabilities[box], 0.5)
+        return above | self.outside.crop(box) if self.outside else above
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A masked scan, which is 0 outside the scroll."""
+
+    path: Path | Url
+    level: int
+    step: int
+    """How many of the prediction's voxels lie along one of this level's."""
+
+    @classmethod
+    def matching(cls, path: Path | Url, shape: Shape) -> "Scan":
+        """The level of the scan that has `shape` or, if all are coarser, the finest."""
+        store = open_store(path)
+        for level in store.levels:
+            found = open_store(path, level).shape
+            step = 2 ** max(0, round(math.log2(max(shape) / max(found))))
+            if all(abs(ours / step - theirs) < 1 for ours, theirs in zip(shape, found, strict=True)):
+                return cls(path, level, step)
+        raise InputError(
+            f"{path}: its {shape_text(store.shape)} voxels do not match the prediction's {shape_text(shape)}, at any "
+            "level; give --mask the scan that the prediction was made from"
+        )
+
+    def inside(self, store: Store, box: Box) -> Mask:
+        """Where the scan is not 0, in a box of the prediction's level."""
+        # A level whose odd length was rounded down lacks a last voxel, for which the one before stands in.
+        places = [
+            np.minimum(np.arange(a.start, a.stop) // self.step, n - 1) for a, n in zip(box, store.shape, strict=True)
+        ]
+        with reading(self.path):
+            inside: Mask = store.read(box_between([p[0] for p in places], [p[-1] + 1 for p in places])) != 0
+        if self.step > 1:
+            for axis, place in enumerate(places):
+                inside = inside.take(place - place[0], axis)
+        return inside
 
 
 @dataclass(frozen=True)
 class Source:
     """It holds no voxels and nothing that grows with the volume, so it is cheap to send with every block."""
 
-    paths: Mapping[str, Path]
-    encodings: Mapping[str, str]
-    level: int
-    region: Box
+    paths: Mapping[str, Path | Url]
     fusion: Fusion
-    channel: int | None = None
+    options: Options
+    region: Box
+    frame: Frame
+    """Of the whole level."""
+    scan: Scan | None
+    encodings: tuple[str, ...] = ()
+    """In the order of `paths`. Empty until `find_encodings` has run."""
+
+    @classmethod
+    def open(cls, paths: Mapping[str, Path | Url], fusion: Fusion | None, options: Options) -> "Source":
+        """Check the stores' metadata against each other and the options."""
+        fusion = fusion or Fusion.of("mean", dict.fromkeys(paths, 1))
+        paths = {name: paths[name].absolute() for name in fusion.sources}
+        stores = [open_store(path, options.level, options.channel) for path in paths.values()]
+        if len({store.shape for store in stores}) > 1:
+            raise InputError(f"{', '.join(map(str, paths.values()))}: their shapes differ; save them on one voxel grid")
+        encoding, activation = values.known_encoding(options.encoding), values.known_activation(options.activation)
+        if encoding and activation:
+            raise InputError("logits have no encoding; give either --activation or --encoding")
+        for path, store in zip(paths.values(), stores, strict=True):
+            with reading(path):
+                check_chunks(store)
+                if activation == "softmax" and not store.axes.rivals:
+                    raise InputError("has no class axis to take a softmax over; use sigmoid")
+        options = replace(options, level=stores[0].level, encoding=encoding, activation=activation)
+        with reading(next(iter(paths.values()))):
+            frame = frame_of(stores[0], options.voxel_size)
+        scan = Scan.matching(path_or_url(options.mask).absolute(), frame.shape) if options.mask else None
+        if scan and not frame.micrometres:
+            with reading(scan.path):
+                sizes = frame_of(open_store(scan.path, scan.level)).micrometres
+            frame = replace(frame, micrometres=tuple(size / scan.step for size in sizes) if sizes else None)
+        return cls(paths, fusion, options, region_box(options.region, frame.shape), frame, scan)
 
     @property
     def shape(self) -> Shape:
         return shape_of(self.region)
 
-    def read(self, box: Box, *, absent: bool = False) -> tuple[Probabilities, int]:
-        """A box of the region, and a checksum of its stored values. With `absent`, as if it had no chunks."""
-        stores = {name: open_store(path, self.level, self.channel) for name, path in self.paths.items()}
-        first = next(iter(stores.values()))
-        # A few chunks at a time, so that the stored values and the sources are never held beside the whole result.
-        sides = [-(-_PIECE // side) * side for side in (first.array.chunks[axis] for axis in first.axes.spatial)]
-        pieces, wanted = Grid.regular(first.shape, sides, "chunk"), moved(box, corner_of(self.region))
-        probabilities, checksum = np.empty(shape_of(box), np.float32), 1
-        for cell in pieces.cells_in(wanted):
-            piece, volumes = common(pieces.box(cell), wanted), {}
+    @property
+    def all_paths(self) -> list[Path | Url]:
+        return [*self.paths.values(), *([self.scan.path] if self.scan else [])]
+
+    @property
+    def is_scroll(self) -> bool:
+        """As opposed to a whole cube of the competition's size."""
+        return self.shape != self.frame.shape or max(self.shape) > WINDOW
+
+    @property
+    def is_remote(self) -> bool:
+        return any(isinstance(path, Url) for path in self.all_paths)
+
+    def describe(self, checksum: str) -> dict[str, Any]:
+        """For an output's stamp. Masks get published, so it names no folder."""
+        options = {key: getattr(self.options, key) for key in ("channel", "encoding", "activation")}
+        return {
+            "inputs": {"names": [path.name for path in self.paths.values()], "checksum": checksum},
+            "options": options | {"mask": self.scan.path.name if self.scan else None},
+            "level": self.options.level,
+            "region": [[axis.start, axis.stop] for axis in self.region],
+        }
+
+    def store(self, name: str) -> Store:
+        return open_store(self.paths[name], self.options.level, self.options.channel)
+
+    def cached_in(self, folder: Path) -> "Source":
+        """The same, keeping what it downloads in `folder`."""
+
+        def cached(path: Path | Url) -> Path | Url:
+            return replace(path, cache=folder) if isinstance(path, Url) else path
+
+        scan = replace(self.scan, path=cached(self.scan.path)) if self.scan else None
+        return replace(self, paths={name: cached(path) for name, path in self.paths.items()}, scan=scan)
+
+    def list_chunks(self) -> dict[str, Chunks]:
+        chunks = {}
+        for name, path in self.paths.items():
+            store = self.store(name)
+            with reading(path):
+                chunks[name] = list_chunks(store, self.region)
+            if self.scan and _fill_value(store):  # the scan may then cut any absent chunk
+                chunks[name].present[...] = True
+        return chunks
+
+    def read(self, box: Box) -> Reading:
+        """A box of the region. A few chunks go at a time, so that the stored values are never held whole."""
+        stores = {name: self.store(name) for name in self.paths}
+        scan = open_store(self.scan.path, self.scan.level) if self.scan else None
+        wanted = moved(box, corner_of(self.region))
+        probabilities = np.zeros(shape_of(box), np.float32)
+
+        outside, pasting = BitMask.empty(shape_of(box)) if scan else None, threading.Lock()
+
+        def read_piece(piece: Box) -> tuple[int, bool]:
+            stored, checksum = {}, 1
             for name, store in stores.items():
                 with reading(self.paths[name]):
-                    values = _filled(store, shape_of(piece)) if absent else store.read(piece)
-                    volumes[name] = decode(values, self.encodings[name])
-                checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
-            probabilities[relative(piece, wanted)] = self.fusion(volumes)
-        return probabilities, checksum
+                    stored[name] = self._stored_values(store, piece)
+                checksum = zlib.crc32(np.ascontiguousarray(stored[name]).data, checksum)
+            target = probabilities[relative(piece, wanted)]
+            occupied = not all(_is_filled(stored[name], _fill_value(stores[name])) for name in stores)
+            if occupied:
+                target[...] = self._probabilities(stored)
+            elif background := self._probabilities({name: part[:, :1, :1, :1] for name, part in stored.items()}).item():
+                target[...] = background
+            if self.scan and scan and outside and target.any():
+                inside = self.scan.inside(scan, piece)
+                cut_away = BitMask.pack((target > 0.5) & ~inside)
+                with pasting:
+                    outside.paste(cut_away, corner_of(relative(piece, wanted)))
+                target *= inside
+                checksum, occupied = zlib.crc32(np.packbits(inside).data, checksum), True
+            return checksum, occupied
 
+        checksums, occupied = zip(*self._map(read_piece, _pieces(next(iter(stores.values())), wanted)), strict=True)
+        return Reading(probabilities, zlib.crc32(np.array(checksums, "<u4").data), any(occupied), outside)
 
-@dataclass(frozen=True, eq=False)
-class Chunks:
-    grid: Grid
-    present: Mask
-    layout: str
-    """A digest of the store's metadata, and of which chunks in the region are present."""
-    signature: str | None
-    """Of the sizes and times of the region's files."""
+    def background(self) -> float | None:
+        """The probability where there are no chunks, or no scan. None if the fill value stands for none."""
+        if self.scan:
+            return 0.0
+        stored = {}
+        for name in self.paths:
+            store = self.store(name)
+            stored[name] = np.full((len(self._channels(store)), 1, 1, 1), _fill_value(store), store.array.dtype)
+        try:
+            return float(self._probabilities(stored).item())
+        except InputError:  # such as NaN, which is an error only in a block that has an absent chunk
+            return None
 
-    def seen_from(self, region: Box) -> "Chunks":
-        return replace(self, grid=self.grid.shifted([-start for start in corner_of(region)]))
+    def inside(self, box: Box) -> Mask:
+        """Where the scan is not 0, in a box of the region."""
+        scan, wanted = self.scan, moved(box, corner_of(self.region))
+        assert scan
+        store, inside = open_store(scan.path, scan.level), np.empty(shape_of(box), np.bool_)
+        pieces = _pieces(store, wanted)
+        for piece, part in zip(pieces, self._map(partial(scan.inside, store), pieces), strict=True):
+            inside[relative(piece, wanted)] = part
+        return inside
 
-    def present_in(self, box: Box) -> Box | None:
-        """The box around the present chunks that `box` meets."""
-        cells = self.grid.span(box)
-        found = np.argwhere(self.present[cells]) + corner_of(cells)
-        return hull([self.grid.box(found.min(axis=0)), self.grid.box(found.max(axis=0))]) if len(found) else None
+    def find_encodings(self, chunks: Mapping[str, Chunks], tasks: TaskStream) -> tuple[str, ...]:
+        """Each decided for the whole level whatever the region, from as few blocks as settle it."""
+        encodings = []
+        for name, path in self.paths.items():
+            store, summaries = self.store(name), self._survey(name, chunks[name], tasks)
+            try:
+                if self.options.activation:
+                    encodings.append(_require_logits(summaries))
+                else:
+                    stamped = store.stamp.get("encoding")
+                    encodings.append(stamped or values.decide_encoding(summaries, self.options.encoding))
+            except InputError as error:  # a worker's names the file already
+                raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+        return tuple(encodings)
 
-
-def region_box(region: Region | None, shape: Shape) -> Box:
-    """A user's region, checked against the volume."""
-    spans: list[Any] = [slice(None)] * 3 if region is None else list(region)
-    if isinstance(region, str):
-        matches = [_SPAN.fullmatch(part) for part in region.split(",")]
-        spans = [[int(end) if end else None for end in match.groups()] if match else None for match in matches]
-    spans = [(span.start, span.stop) if isinstance(span, slice) and span.step in (None, 1) else span for span in spans]
-    try:
-        starts = [0 if start is None else index(start) for start, _ in spans]
-        stops = [length if stop is None else index(stop) for (_, stop), length in zip(spans, shape, strict=True)]
-    except (TypeError, ValueError):
-        raise InputError(f"write the region as Z0:Z1,Y0:Y1,X0:X1 in voxels, not {region!r}") from None
-    if not all(0 <= start < stop <= length for start, stop, length in zip(starts, stops, shape, strict=True)):
-        raise InputError(f"the region {region!r} is empty or not inside this level's {shape_text(shape)} voxels")
-    return box_between(starts, stops)
-
-
-def find_encoding(
-    path: Path, level: int, channel: int | None, chunks: Chunks, asked: str | None, tasks: TaskStream
-) -> str:
-    """Decided for the whole level whatever the region, from as few blocks as settle it."""
-    store = open_store(path, level, channel)
-    if "encoding" in store.stamp:
-        return str(store.stamp["encoding"])
-    grid = Grid.regular(store.shape, [384] * 3, "block")
-    calls = (
-        partial(_summary, path, level, channel, grid.box(i))
-        for i in flagged(chunks.grid.reached(chunks.present, grid, 0))
-    )
-
-    def samples() -> Iterator[NDArray[Any] | Summary]:
-        yield _filled(store, (1, 1, 1)) if not chunks.present.all() else np.zeros(1, store.array.dtype)
-        done = 0
+    def _survey(self, name: str, chunks: Chunks, tasks: TaskStream) -> Iterator[values.Summary]:
+        """Of the fill value, then of the blocks that have chunks, outwards from the middle of the region."""
+        store = self.store(name)
+        yield values.Summary.of(
+            np.full((1, 1, 1), 0 if chunks.present.all() else _fill_value(store), store.array.dtype)
+        )
+        grid = Grid.regular(store.shape, [_SURVEY_BLOCK] * 3, "block")
+        blocks = np.argwhere(chunks.grid.reached(chunks.present, grid, 0))
+        middle = [(axis.start + axis.stop) // 2 // _SURVEY_BLOCK for axis in self.region]
+        nearest = blocks[np.argsort(np.abs(blocks - middle).sum(axis=1), kind="stable")]
+        calls, done = (partial(self._summarise, name, grid.box(index)) for index in nearest), 0
         # In batches that double, so that the usual early answer leaves little work wasted and none running.
         while batch := list(islice(calls, min(done + 1, 64 * tasks.pool.size))):
-            yield from [summary for _, summary in tasks.run(enumerate(batch), len(batch))]
+            summaries = dict(tasks.run(enumerate(batch), len(batch)))
+            yield from (summaries[number] for number in range(len(batch)))
             if done < _LONG_SURVEY <= done + len(batch):
-                print(
-                    "Reading all the input to be sure that it is a mask; --encoding nonzero skips this.",
-                    file=sys.stderr,
-                )
+                print("Reading all the input to learn what its values mean; --encoding skips this.", file=sys.stderr)
             done += len(batch)
 
+    def _summarise(self, name: str, box: Box) -> values.Summary:
+        store = self.store(name)
+        with reading(self.paths[name]):
+            return values.Summary.of(store.read(box))
+
+    def _channels(self, store: Store) -> tuple[int, ...]:
+        return (store.axes.channel, *store.axes.rivals) if self.options.activation else (store.axes.channel,)
+
+    def _stored_values(self, store: Store, piece: Box) -> NDArray[Any]:
+        """(channel, z, y, x), with the surface first."""
+        channels = [store.read(piece, channel) for channel in self._channels(store)]
+        return np.stack(channels) if len(channels) > 1 else channels[0][None]
+
+    def _probabilities(self, stored: Mapping[str, NDArray[Any]]) -> Probabilities:
+        volumes = {}
+        for (name, channels), encoding in zip(stored.items(), self.encodings, strict=True):
+            with reading(self.paths[name]):
+                if self.options.activation:
+                    axes = Axes(channels.shape, (1, 2, 3), 0, 0, tuple(range(1, len(channels))))
+                    volumes[name] = values.activate(channels, self.options.activation, axes)
+                    volumes[name][values.never_predicted(channels, axes)] = 0
+                else:
+                    volumes[name] = _decode(channels[0], encoding)
+        return self.fusion(volumes)
+
+    def _map(self, function: Callable[[Box], T], pieces: Iterable[Box]) -> Iterator[T]:
+        """In order. Over a network, a bounded number of pieces are asked for ahead."""
+        if not self.is_remote:
+            yield from map(function, pieces)
+            return
+        with ThreadPoolExecutor(_READ_AHEAD) as threads:
+            ahead: deque[Future[T]] = deque()
+            for piece in pieces:
+                ahead.append(threads.submit(function, piece))
+                if len(ahead) == _READ_AHEAD:
+                    yield ahead.popleft().result()
+            yield from (future.result() for future in ahead)
+
+
+def _pieces(store: Store, box: Box) -> list[Box]:
+    """The parts of `box` in each chunk, or in each few if they are small."""
+    sides = [math.ceil(_PIECE / side) * side for side in (store.array.chunks[axis] for axis in store.axes.spatial)]
+    grid = Grid.regular(np.maximum(store.shape, [axis.stop for axis in box]).tolist(), sides, "chunk")
+    return [common(grid.box(cell), box) for cell in grid.cells_in(box)]
+
+
+def _decode(stored: NDArray[Any], encoding: str) -> Probabilities:
     try:
-        return decide_encoding(samples(), asked)
-    except InputError as error:  # a worker's names the file already
-        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+        return values.decode(stored, encoding)
+    except InputError:
+        if stored.dtype.kind == "f" and stored.min() < 0:
+            raise InputError(
+                "holds negative values; if they are logits, add --activation sigmoid (or softmax)"
+            ) from None
+        raise
 
 
-def _summary(path: Path, level: int, channel: int | None, box: Box) -> Summary:
-    store = open_store(path, level, channel)
-    with reading(path):
-        return Summary.of(store.read(box))
+def _require_logits(summaries: Iterable[values.Summary]) -> str:
+    """The first block that is not all one value decides."""
+    first = next((summary for summary in summaries if summary.lowest != summary.highest), None)
+    if first and not values.could_be_logits(np.array([first.lowest, first.highest], first.dtype)):
+        raise InputError(values.ACTIVATED_ALREADY)
+    return "logits"
 
 
-def _filled(store: Store, shape: Shape) -> NDArray[Any]:
-    fill = store.array.fill_value
-    return np.full(shape, 0 if fill is None else fill, store.array.dtype)
+def _fill_value(store: Store) -> Any:
+    return 0 if store.array.fill_value is None else store.array.fill_value
 
 
-def list_chunks(store: Store, region: Box) -> Chunks:
-    """Which chunks a store holds, found by listing its files and never by asking for each chunk."""
-    array, spatial = store.array, list(store.axes.spatial)
-    grid = Grid.regular(store.shape, [array.chunks[axis] for axis in spatial], "chunk")
-    present: Mask = np.zeros(grid.counts, np.bool_)
-    per_file = np.floor_divide(array.shards or array.chunks, array.chunks)
-    wanted, files = grid.span(region), []
-    for name, entry in _files(store.folder):
-        match = _KEY.fullmatch(name)
-        if match and len(position := re.split("[./]", match[1])) == array.ndim:
-            first = (per_file * list(map(int, position)))[spatial]
-            held = box_between(first, first + per_file[spatial])
-            if min(shape_of(common(held, wanted))) > 0:
-                files.append(entry.path)
-            cells = present[held]
-            if array.shards and cells.size:
-                inner = np.moveaxis(_in_shard(entry.path, array, tuple(per_file)), spatial, (0, 1, 2))
-                cells |= inner[whole(cells.shape)].any(axis=tuple(range(3, array.ndim)))
-            else:
-                cells[...] = True
-    layout = digest(repr(array.metadata.to_dict()), present[wanted].tobytes())
-    return Chunks(grid, present, layout, signature(map(Path, sorted(files))))
-
-
-def _files(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.is_dir():
-                yield prefix + entry.name, entry
-            elif entry.name == "c" or entry.name.isdigit():
-                yield from _files(Path(entry.path), f"{prefix}{entry.name}/")
-
-
-def _in_shard(path: str, array: Any, counts: tuple[int, ...]) -> Mask:
-    """The chunks that a shard's index lists."""
-    sharding = array.metadata.codecs[0]
-    codecs = [codec.to_dict()["name"] for codec in sharding.index_codecs]
-    if codecs not in (["bytes"], ["bytes", "crc32c"]):
-        return np.ones(counts, np.bool_)
-    size = 16 * math.prod(counts)
-    with Path(path).open("rb") as file:
-        if sharding.to_dict()["configuration"]["index_location"] == "end":
-            file.seek(-size - 4 * codecs.count("crc32c"), os.SEEK_END)
-        return np.asarray(np.frombuffer(file.read(size), np.uint64).reshape(*counts, 2)[..., 0] != _ABSENT)
+def _is_filled(stored: NDArray[Any], fill: Any) -> bool:
+    return bool(stored.flat[0] == fill and (stored == fill).all())

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,8 +51,8 @@ class Summary(NamedTuple):
     seeded: bool = False
     """In a selection's block that is not mixed: whether it is full of seeds. Likewise for its `onto`."""
     onto: bool = False
-    voxels: int = 0
-    """In the last pass: how many are on."""
+    predicted: Fill = Fill.EMPTY
+    """In the first pass: the fill of p > 0.5."""
     checksum: int = 0
     """Of the stored values that it read, if it read any."""
 
@@ -63,24 +64,43 @@ class Block:
     fill: Fill
 
 
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where the blocks of a mask on disk lie, and what each holds."""
+
+    grid: Grid
+    fill: NDArray[np.uint8]
+
+    def blocks_in(self, box: Box) -> list[Block]:
+        return [Block(index, self.grid.box(index), Fill(self.fill[index])) for index in self.grid.cells_in(box)]
+
+    def all_of(self, fill: Fill, by: Grid, margin: int = 0) -> Mask:
+        """For each cell of the grid `by`, whether the mask is all `fill` within `margin` of it."""
+        return ~self.grid.reached(self.fill != fill, by, margin)
+
+
 class Progress:
-    """A pass's summaries, as one table for each field. Each is written through to a file as its block is finished."""
+    """A pass's summaries, as a table for each field. Each is written through to a file as its block is finished."""
 
     # `done` comes last, so that a record that was cut short counts as not done.
-    _RECORD = np.dtype(list(zip((*Summary._fields, "done"), ("u1", "?", "?", "<i8", "<u4", "?"), strict=True)))
+    _RECORD = np.dtype(list(zip((*Summary._fields, "done"), ("u1", "?", "?", "u1", "<u4", "?"), strict=True)))
 
     def __init__(self, path: Path, grid: Grid, start: Callable[["Progress"], None]) -> None:
         """Open the file or, if there is none, make it from what `start` settles."""
         self.grid, self._path = grid, path
         self._records = np.zeros(grid.counts, self._RECORD)
-        self.fill, self.seeded, self.onto = (self._records[name] for name in ("fill", "seeded", "onto"))
-        self.voxels, self.checksum, self.done = (self._records[name] for name in ("voxels", "checksum", "done"))
+        fields = (self._records[name] for name in (*Summary._fields, "done"))
+        self.fill, self.seeded, self.onto, self.predicted, self.checksum, self.done = fields
         if path.exists():
             self._records[...] = np.fromfile(path, self._RECORD).reshape(grid.counts)
         else:
             start(self)
             with replacing(path) as draft:
                 self._records.tofile(draft)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.grid, self.fill)
 
     def settle(self, blocks: Mask, summary: Summary) -> None:
         """For `start`: these blocks need no visit."""
@@ -91,9 +111,6 @@ class Progress:
         with self._path.open("r+b") as file:
             file.seek(self._RECORD.itemsize * int(np.ravel_multi_index(index, self.grid.counts)))
             file.write(self._records[index].tobytes())
-
-    def blocks_in(self, box: Box) -> list[Block]:
-        return [Block(index, self.grid.box(index), Fill(self.fill[index])) for index in self.grid.cells_in(box)]
 
 
 @dataclass(frozen=True)
@@ -144,7 +161,7 @@ class MaskFiles:
     scratch: Scratch
     rim: int
 
-    def save(self, index: Index, box: Box, mask: BitMask) -> Summary:
+    def save(self, index: Index, mask: BitMask) -> Summary:
         fill = Fill.of(mask)
         if fill == Fill.MIXED:
             grid = self._pieces(mask.shape)
@@ -169,6 +186,15 @@ class MaskFiles:
         return Grid(tuple((0, self.rim, n - self.rim, n) if 0 < 2 * self.rim < n else (0, n) for n in shape))
 
 
+class StoredMask(NamedTuple):
+    files: MaskFiles
+    layout: Layout
+
+    def reader(self, box: Box) -> Callable[[], BitMask]:
+        """What a worker calls for a box of it. That is small, unlike the layout."""
+        return partial(self.files.read, self.layout.blocks_in(box), box)
+
+
 @dataclass(frozen=True)
 class Workspace:
     """A job's files. They are under a random name, so that the running tasks of an earlier job cannot reach them."""
@@ -179,6 +205,10 @@ class Workspace:
     def output(self) -> Path:
         """Made when the first block is finished, and moved away when the last is."""
         return self.folder / "output"
+
+    @property
+    def downloads(self) -> Path:
+        return self.folder / "downloads"
 
     def recall(self, name: str) -> Any:
         """What was last remembered under `name`, or None."""
@@ -209,7 +239,8 @@ def open_workspace(claim: Claim, name: str, job: Mapping[str, Any]) -> Iterator[
     if not begun:
         shutil.rmtree(claim.reserve(name, job), ignore_errors=True)
     workspace = Workspace(begun[0] if begun else folder / uuid.uuid4().hex[:12])
-    workspace.folder.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(workspace.downloads, ignore_errors=True)  # the server may hold something else by now
+    workspace.downloads.mkdir(parents=True, exist_ok=True)
     try:
         yield workspace
     finally:

@@ -14,8 +14,9 @@ from ..io.claim import is_half_published
 from ..io.files import PathLike
 from ..io.tables import read_ids
 from .formats import NNUNET_KEYS
-from .read import SUFFIXES, Location, reading, suffix_of
-from .stores import METADATA, is_store
+from .read import SUFFIXES, Location, open_store, reading, suffix_of
+from .stored import Url, path_or_url
+from .stores import METADATA, Store, is_store
 
 Sources = PathLike | Mapping[str, PathLike]
 """A volume, a folder or zip of volumes, a folder with one such folder for each source, or `{source name: path}`."""
@@ -53,6 +54,36 @@ def find_predictions(predictions: Sources, only: CaseIds | None = None, channel:
     return Listing(sources, volumes, by_case(volumes, only, sources))
 
 
+def is_remote(predictions: Sources) -> bool:
+    given = predictions.values() if isinstance(predictions, Mapping) else [predictions]
+    return any(map(Url.parse, given))
+
+
+def single_store(listing: Listing) -> list[Store]:
+    """Each source's store, if the listing is one case in zarr, and otherwise none."""
+    locations = [location for found in listing.cases.values() for location in found.values()]
+    if len(listing.cases) > 1 or not all(is_store(location.path) for location in locations):
+        return []
+    return [open_store(location.path, channel=location.channel) for location in locations]
+
+
+def find_stores(predictions: Sources, only: CaseIds | None, why: str) -> tuple[str, dict[str, Path | Url]]:
+    """The id of the one case, and each source's zarr store. `why` says what needs those, for the error."""
+    if is_remote(predictions):
+        named = predictions if isinstance(predictions, Mapping) else {path_or_url(predictions).name: predictions}
+        stores = {name: path_or_url(given) for name, given in named.items()}
+        return case_id(next(iter(stores.values())).name), stores
+    listing = find_predictions(predictions, only)
+    where, (case, locations) = next(iter(listing.sources.values())), next(iter(listing.cases.items()))
+    if len(listing.cases) > 1:
+        raise InputError(
+            f"{where}: {why} takes one volume, but there are {len(listing.cases)} cases; give the path of one"
+        )
+    if others := [location for location in locations.values() if not is_store(location.path)]:
+        raise InputError(f"{where}: {why} reads only zarr; convert {others[0]} with `sheetlab ingest`")
+    return case, {source: location.path for source, location in locations.items()}
+
+
 def by_case(
     found: Mapping[str, Mapping[str, T]], only: CaseIds | None, sources: Mapping[str, Path], *, pooled: bool = False
 ) -> dict[str, dict[str, T]]:
@@ -87,6 +118,10 @@ def input_paths(inputs: Iterable[Sources], *, adding_to: Path | None = None) -> 
     """
     paths: list[Path] = []
     for given in inputs:
+        if is_remote(given):
+            others = given.values() if isinstance(given, Mapping) else ()
+            paths += [Path(path) for path in others if not is_remote(path)]
+            continue
         for path in find_sources(given).values():
             volumes = [location.path for location in list_locations(path)]
             paths += volumes
@@ -137,6 +172,8 @@ def is_collection(path: Path) -> bool:
 
 def find_sources(predictions: Sources) -> dict[str, Path]:
     """Each source's path by name. A folder without volumes of its own has a source in each subfolder that has some."""
+    if is_remote(predictions):
+        raise InputError("only apply, sheets and analyze read a store from an address; download it for this command")
     if isinstance(predictions, Mapping):
         if not predictions:
             raise InputError("no source of predictions is given")

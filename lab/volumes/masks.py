@@ -14,15 +14,16 @@ import numpy as np
 from ..errors import InputError, known_name
 from ..io.claim import Claim, Kind, claim_file, claim_folder, names_a_file
 from ..io.documents import to_yaml
-from ..io.files import replacing
+from ..io.files import PathLike, replacing
 from ..io.identity import content_digest
-from .cache import read_stamp, write_volume
+from .cache import read_stamp
 from .listing import Listing, Sources, case_id, input_paths, other_volumes
 from .read import Location, reading
 from .stores import FORMAT, STAMP
 
 if TYPE_CHECKING:
-    from ..kernels.bits import Mask
+    from ..kernels.bits import BitMask, Mask
+    from .pyramid import Frame
 
 FORMATS = ("tif", "zarr")
 RECORD = "applied-strategy.yaml"
@@ -69,8 +70,9 @@ class MaskOutput:
     def record(self) -> Path:
         return self.path / RECORD if self.is_folder else self.path.with_name(f"{self.path.name}.{RECORD}")
 
-    def claim(self, predictions: Sources) -> AbstractContextManager[Claim]:
+    def claim(self, predictions: Sources, scan: PathLike | None = None) -> AbstractContextManager[Claim]:
         inputs = input_paths([predictions], adding_to=None if self.is_zip else self.record.parent)
+        inputs += input_paths([scan] if scan else [])
         if not self.is_folder:
             return claim_file(self.path, Kind("a mask", _is_format_1), [self.record.name], inputs=inputs)
         names = [*self.names.values(), RECORD]
@@ -150,20 +152,22 @@ def _is_format_1(path: Path) -> bool:
     return "strategy" in stamp and "version" not in stamp
 
 
-def write_mask(path: Path, mask: "Mask", made_with: Mapping[str, Any]) -> None:
-    """A uint8 0/1 volume that records what it was `made_with`. A TIFF has a page for each z slice."""
+def write_mask(path: Path, mask: "BitMask", made_with: Mapping[str, Any], frame: "Frame | None" = None) -> None:
+    """A volume that records what it was `made_with`: a pyramid on `frame`, or a 0/1 TIFF with a page for each slice."""
+    if path.suffix.lower() == ".zarr":
+        from .pyramid import Frame, write_pyramid
+
+        write_pyramid(path, mask, frame or Frame(mask.shape), path.stem, made_with)
+        return
     import tifffile
 
     stamp = {"format": FORMAT, "encoding": "mask", **made_with}
-    if path.suffix.lower() == ".zarr":
-        write_volume(path, mask.view(np.uint8), stamp)
-        return
     # Deflate packs a mask nearly as small as LZW does, in under half the time, and Pillow reads both.
     # The description is in tifffile's own form, but left to write it, tifffile drops a last axis of length one.
     with replacing(path) as draft:
         tifffile.imwrite(
             draft,
-            mask.view(np.uint8),
+            mask.unpack().view(np.uint8),
             photometric="minisblack",
             compression="zlib",
             compressionargs={"level": 4},

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..errors import InputError, SheetlabError
 from ..io.files import PathLike
 from . import formats
-from .stored import Axes, Stored, check_size, cut_off, naming
+from .stored import Axes, Stored, Url, check_size, cut_off, naming, path_or_url
 from .stores import Store, is_store, open_level, open_zarr
 
 MAX_ENTRY_BYTES = 2**31
@@ -109,11 +109,11 @@ def read_array(path: PathLike) -> NDArray[Any]:
         return stored.read()
 
 
-def open_store(path: PathLike, level: int | None = None, channel: int | None = None) -> Store:
+def open_store(path: PathLike | Url, level: int | None = None, channel: int | None = None) -> Store:
     """A zarr or OME-Zarr volume of any size, at the level of that name or else the finest. Read it in `reading`."""
+    path = path_or_url(path)
     with reading(path):
-        Path(path).stat()
-        store = open_level(Path(path), level, channel)
+        store = open_level(path, level, channel)
         _ = store.axes, store.voxel_size, store.units  # bad metadata fails here, under the file's name
         return store
 

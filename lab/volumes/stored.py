@@ -4,21 +4,68 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from numpy.typing import DTypeLike, NDArray
 
 from ..errors import InputError, some
+from ..io.files import PathLike
 
 MAX_VOXELS = 2**31
 """The most values that are read into memory as one array: about 1290 cubed, or 8.6 GB as float32."""
 
 _COLOURS = 4
+_URL = re.compile(r"(https?|s3):/+(?:([^/]*)@)?([^/].*)", re.IGNORECASE)
 _SURFACE_TASK = re.compile(r"surface|sheet|papyrus", re.IGNORECASE)
 
 Shape = tuple[int, int, int]
 Index = tuple[int | slice, ...]
+
+
+@dataclass(frozen=True)
+class Url:
+    """Where a zarr store is served. It stands in for a `Path`."""
+
+    address: str
+    login: str = field(default="", repr=False)
+    """The `user:password` of the address as it was given, which is never shown or recorded."""
+    cache: Path | None = None
+    """A folder for what is downloaded."""
+
+    @classmethod
+    def parse(cls, given: PathLike) -> "Url | None":
+        """None for a path. An address that has been through `Path`, which drops one of its slashes, still counts."""
+        match = _URL.fullmatch(given if isinstance(given, str) else Path(given).as_posix())
+        if not match:
+            return None
+        scheme, login, rest = match.groups("")
+        if "?" in rest:
+            raise InputError(f"{scheme}://{rest.partition('?')[0]}: give the address of the store's folder, with no ?")
+        return cls(f"{scheme.lower()}://{rest.rstrip('/')}", login)
+
+    @property
+    def name(self) -> str:
+        return unquote(self.address.rpartition("/")[2]).replace("/", "_")
+
+    @property
+    def is_s3(self) -> bool:
+        return self.address.startswith("s3:")
+
+    def absolute(self) -> "Url":
+        return self
+
+    def __truediv__(self, name: str) -> "Url":
+        return replace(self, address=f"{self.address}/{name}".rstrip("/"))
+
+    def __str__(self) -> str:
+        return self.address
+
+
+def path_or_url(given: PathLike | Url) -> Path | Url:
+    return given if isinstance(given, Url) else Url.parse(given) or Path(given)
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .stored import Axes, Shape, Stored, check_size, spatial_order
+from .stored import Axes, Shape, Stored, Url, check_size, cut_off, spatial_order
 
 if TYPE_CHECKING:
     import zarr
@@ -37,7 +39,7 @@ class Store:
     """One level of a store. Nothing is read until `read` is called."""
 
     array: "zarr.Array[Any]"
-    folder: Path
+    folder: Path | Url
     """Where this level's chunks are."""
     attributes: Mapping[str, Any]
     """Of the store as a whole."""
@@ -45,6 +47,9 @@ class Store:
     placement: Mapping[str, Any]
     """OME-Zarr's description of this level, or as much as follows from the other levels; empty for a lone array."""
     channel: int | None = None
+    levels: tuple[int, ...] = (0,)
+    """Those of the store, finest first."""
+    scale_from_shapes: tuple[int, ...] = ()
 
     @property
     def stamp(self) -> Mapping[str, Any]:
@@ -63,7 +68,15 @@ class Store:
         stated = self.multiscale.get("axes") or getattr(array.metadata, "dimension_names", None)
         names = "".join(map(_axis_letter, stated or attributes.get("_ARRAY_DIMENSIONS", ())))
         tasks = _tasks(attributes, array.shape)
-        return Stored(array.shape, array.dtype, lambda: np.asarray(array[...]), self.stamp, names, tasks, self.channel)
+        return Stored(
+            array.shape,
+            array.dtype,
+            lambda: _read(array, [slice(None)] * array.ndim),
+            self.stamp,
+            names,
+            tasks,
+            self.channel,
+        )
 
     @cached_property
     def axes(self) -> Axes:
@@ -84,6 +97,11 @@ class Store:
         return self._scale_and_shift[1] if self.placement else None
 
     @property
+    def downsampling(self) -> tuple[int, ...]:
+        """This level's voxel in voxels of level 0, along z, y and x."""
+        return tuple(self.scale_from_shapes[axis] if self.scale_from_shapes else 1 for axis in self.axes.spatial)
+
+    @property
     def units(self) -> tuple[str | None, ...]:
         axes = self.multiscale.get("axes")
         return tuple(axes[i].get("unit") if axes and isinstance(axes[i], Mapping) else None for i in self.axes.spatial)
@@ -98,23 +116,30 @@ class Store:
         spatial = list(self.axes.spatial)
         return tuple(scale[spatial].tolist()), tuple(shift[spatial].tolist())
 
-    def read(self, region: tuple[slice, ...] = (slice(None),) * 3) -> NDArray[Any]:
-        """The surface's values in a (z, y, x) region, as stored."""
-        return np.asarray(self.array[self.axes.index(region)])
+    def read(self, region: tuple[slice, ...] = (slice(None),) * 3, channel: int | None = None) -> NDArray[Any]:
+        """One channel's values, by default the surface's, in a (z, y, x) region, as stored."""
+        return _read(self.array, self.axes.index(region, channel))
+
+    def read_file(self, name: str) -> bytes | None:
+        """A file beside the levels, if it is there."""
+        from zarr.core.buffer import default_buffer_prototype
+        from zarr.core.sync import sync
+
+        content = sync(self.array.store.get(name, default_buffer_prototype()))
+        return None if content is None else content.to_bytes()
 
 
 def is_store(path: Path) -> bool:
     return path.is_dir() and (path.suffix.lower() == ".zarr" or any((path / name).exists() for name in METADATA))
 
 
-def open_level(path: Path, level: int | None = None, channel: int | None = None) -> Store:
+def open_level(path: Path | Url, level: int | None = None, channel: int | None = None) -> Store:
     """The work of `read.open_store`, which adds the file's name to errors."""
     import zarr
 
-    if not any((path / name).exists() for name in METADATA):
-        raise InputError("has no zarr metadata, so it is unfinished or only partly copied; copy or write it again")
-    # Consolidated metadata may list a level that was never copied, which would then read as empty.
-    node = zarr.open(path, mode="r", use_consolidated=False)
+    from .transport import checking_lengths
+
+    node = _open_node(path)
     attributes: dict[str, Any] = dict(node.attrs)
     if (version := attributes.get(STAMP, {}).get("format", FORMAT)) > FORMAT:
         raise InputError(f"its format, {version}, is from a later sheetlab; upgrade it")
@@ -129,11 +154,57 @@ def open_level(path: Path, level: int | None = None, channel: int | None = None)
     if any(getattr(codec, "codec_id", None) == "pickle" for codec in (*array.filters, *array.compressors)):
         raise InputError("holds pickled objects, which could run code if loaded; save a plain array")
     placement: Mapping[str, Any] = levels[level] if _multiscale(attributes) else {}
-    if level and "coordinateTransformations" not in placement and isinstance(node, zarr.Group):
+    scale = []
+    if level and isinstance(node, zarr.Group):
         finest = node.get(levels[min(levels)]["path"])
         scale = _scale_from_shapes(array.shape, level, getattr(finest, "shape", None), min(levels))
-        placement = {"coordinateTransformations": [{"scale": scale}]}
-    return Store(_with_actual_separator(array, path / name), path / name, attributes, level, placement, channel)
+        if "coordinateTransformations" not in placement:
+            placement = {"coordinateTransformations": [{"scale": scale}]}
+    if isinstance(path, Path):
+        array = _with_actual_separator(array, path / name)
+    array = checking_lengths(array)
+    return Store(array, path / name, attributes, level, placement, channel, tuple(sorted(levels)), tuple(scale))
+
+
+def _open_node(path: Path | Url) -> "zarr.Array[Any] | zarr.Group":
+    import zarr
+
+    # Consolidated metadata may list a level that was never copied, which would then read as empty.
+    options: dict[str, Any] = {"mode": "r", "use_consolidated": False}
+    if isinstance(path, Url):
+        from .transport import RemoteStore
+
+        try:
+            return zarr.open(RemoteStore(path), **options)
+        except FileNotFoundError:
+            raise InputError("the server has no zarr store at this address") from None
+    path.stat()
+    if not any((path / name).exists() for name in METADATA):
+        raise InputError("has no zarr metadata, so it is unfinished or only partly copied; copy or write it again")
+    return zarr.open(path, **options)
+
+
+def _read(array: "zarr.Array[Any]", index: Sequence[int | slice]) -> NDArray[Any]:
+    """A codec's error names no chunk, so after one they are read singly."""
+    try:
+        return np.asarray(array[tuple(index)])
+    except (InputError, MemoryError):
+        raise
+    except Exception:
+        parts = [slice(part, part + 1) if isinstance(part, int) else part for part in index]
+        sides = array.shards or array.chunks
+        bounds = [part.indices(length)[:2] for part, length in zip(parts, array.shape, strict=True)]
+        spans = [
+            range(start // side, math.ceil(stop / side)) for (start, stop), side in zip(bounds, sides, strict=True)
+        ]
+        for place in product(*spans):
+            try:
+                array[tuple(slice(i * side, (i + 1) * side) for i, side in zip(place, sides, strict=True))]
+            except Exception as error:
+                key = f"{array.path}/{array.metadata.encode_chunk_key(place)}".lstrip("/")
+                cause = error.strerror if isinstance(error, OSError) else None
+                raise (InputError(f"chunk {key}: {cause}") if cause else cut_off(f"in chunk {key}")) from None
+        raise
 
 
 @contextmanager
@@ -157,7 +228,7 @@ def count_chunks(folder: Path) -> int:
 def check_chunks(store: Store) -> None:
     """zarr reads an absent chunk as empty. Of its own volumes, sheetlab knows how many chunks there should be."""
     written = store.stamp.get("chunks") if store.level == 0 else None
-    if written and (found := count_chunks(store.folder)) < written:
+    if written and isinstance(store.folder, Path) and (found := count_chunks(store.folder)) < written:
         raise InputError(f"has lost chunks, and holds {found:,} of {written:,}; copy it again, or delete and remake it")
 
 
@@ -170,7 +241,8 @@ def _levels(group: "zarr.Group", multiscale: Mapping[str, Any]) -> dict[int, dic
     if multiscale:
         datasets = multiscale["datasets"]
     else:
-        names = sorted(group.array_keys())
+        with warnings.catch_warnings(action="ignore"):  # of the other files in it, such as meta.json
+            names = sorted(group.array_keys())
         if not names or not all(map(str.isdigit, names)):
             names = [name for name in _USUAL_ARRAYS if name in names][:1] or names
             if len(names) != 1:

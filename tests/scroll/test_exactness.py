@@ -8,7 +8,7 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
-from scrolls import chain, field, in_blocks, store
+from scrolls import chain, field, in_blocks, read, store
 
 import sheetlab
 from shapes import random_mask, seeds
@@ -18,6 +18,7 @@ from sheetlab.registry.operation import all_operations
 from sheetlab.scroll import grid
 from sheetlab.scroll.passes import Work
 from sheetlab.simulate import simulate_case
+from sheetlab.volumes import pyramid
 from sheetlab.volumes.fusion import Fusion
 
 EXACT = [name for name, op in all_operations().items() if op.family != "user" and op.reach != "window"]
@@ -149,7 +150,8 @@ def test_a_late_step_sees_the_filtered_probabilities(own_operations):
         {"shards": {"shape": (16, 32, 48), "index_location": "start"}},
     ],
 )
-def test_only_blocks_with_chunks_are_visited_or_written(options, visits):
+def test_only_blocks_with_chunks_are_visited_or_written(options, visits, monkeypatch):
+    monkeypatch.setattr(pyramid, "CHUNK", 8)
     values = np.zeros((40, 44, 48), np.uint8)
     values[9, 41, 20] = values[39, 0, 47] = 255
     assert np.array_equal(in_blocks(store("p.zarr", values, **options), "raw", 8), values > 0)
@@ -164,7 +166,7 @@ def test_a_store_of_whole_scroll_shape(visits):
     scroll[place] = values
     strategy = chain("hysteresis", "fill_cavities")
     sheetlab.apply("p.zarr", strategy, "out.zarr", block=200, workers=0)
-    assert np.array_equal(zarr.open_array("out.zarr/0")[place], strategy(np.pad(values, 1))[1:-1, 1:-1, 1:-1])
+    assert np.array_equal(zarr.open_array("out.zarr/0")[place] // 255, strategy(np.pad(values, 1))[1:-1, 1:-1, 1:-1])
     assert len(visits) <= 6
 
 
@@ -175,7 +177,7 @@ def test_a_class_axis_and_fused_sources():
     store("p/b/x.zarr", second, 5)
     strategy = Strategy("fused", chain("hysteresis").steps, Fusion.of("mean", {"a": 1, "b": 6}))
     sheetlab.apply("p", strategy, "whole.zarr", workers=0)
-    expected = zarr.open_array("whole.zarr")[...]
+    expected = read("whole.zarr")
     assert expected[:10].any()
     assert np.array_equal(in_blocks("p", strategy, 10), expected)
 

@@ -1,8 +1,10 @@
 """The output, refusals, resuming and workers."""
 
 import errno
+import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -10,7 +12,8 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from scrolls import field, in_blocks, read, store
+from numcodecs import Blosc
+from scrolls import chain, field, in_blocks, read, store
 
 import sheetlab
 import sheetlab.api.apply
@@ -20,6 +23,8 @@ from sheetlab.plans.plan import Plan
 from sheetlab.scroll.passes import Work
 from sheetlab.scroll.workspace import Progress
 from sheetlab.volumes.read import open_store
+from sheetlab.workers import resources
+from sheetlab.workers.pool import TaskStream
 
 VALUES = field(0, (20, 20, 30), 2)
 
@@ -69,15 +74,16 @@ def test_a_region_of_a_level_keeps_its_place_and_records_its_strategy(cli):
     done = cli(*command.split())
     assert done.returncode == 0, done.stderr
     mask, strategy = open_store("m.zarr"), sheetlab.load_strategy("public_notebook")
-    assert np.array_equal(mask.read(), strategy(VALUES[3:17, :, 10:]))
-    assert (mask.voxel_size, mask.origin, mask.units) == ((15, 8, 8), (45, 0, 80), ("micrometer",) * 3)
+    assert np.array_equal(mask.read(), 255 * np.pad(strategy(VALUES[3:17, :, 10:]), [(3, 3), (0, 0), (10, 0)]))
+    assert (mask.voxel_size, mask.origin, mask.units) == ((15, 8, 8), (0, 0, 0), ("micrometer",) * 3)
+    assert "each of which is 2 of the scan's wide" in done.stderr
     assert mask.stamp["strategy"] == strategy.to_data()
     assert sheetlab.load_strategy("m.zarr.applied-strategy.yaml") == strategy
     assert names() == ["m.zarr", "m.zarr.applied-strategy.yaml", "p.zarr", "s.zarr"]
 
 
 def test_a_large_volume_goes_block_by_block_unasked(monkeypatch):
-    monkeypatch.setattr(sheetlab.api.apply, "_LARGE", 1000)
+    monkeypatch.setattr(resources, "_LARGE", 1000)
     result = sheetlab.apply("p.zarr", "public_notebook", "out.zarr", workers=0)
     assert np.array_equal(read("out.zarr"), expected())
     assert result.cases["p"].surface_share == expected().mean()
@@ -128,27 +134,99 @@ def test_refusals_leave_nothing(options, message):
 def test_a_damaged_chunk_is_named_and_the_old_output_stays():
     in_blocks("p.zarr", "public_notebook", 20)
     Path("p.zarr/c/0/0/1").write_bytes(b"torn")
-    with pytest.raises(InputError, match=r"^\S*p\.zarr: the file is cut off or damaged"):
+    with pytest.raises(InputError, match=r"^\S*p\.zarr: the file is cut off or damaged \(in chunk c/0/0/1\)"):
         in_blocks("p.zarr", "raw", 20)
     assert np.array_equal(read("out.zarr"), expected())
 
 
-@pytest.mark.parametrize("after", range(1, 12))
+@pytest.mark.parametrize("after", [*range(1, 12), 13, 14, 19])
 def test_a_job_stopped_anywhere_resumes_without_redoing_blocks(after, monkeypatch):
-    interrupt(Progress, "record", after)  # of 2 blocks in each of 4 passes and 2 joins
+    interrupt(Progress, "record", after)  # of 2 blocks in each of 4 passes, 2 joins and the count, and 6 levels
     assert names() == ["out.zarr.unfinished", "p.zarr"]
     assert not list(Path("out.zarr.unfinished").rglob(".z*"))
     assert len(list(Path("out.zarr.unfinished").glob("*/pass?"))) <= 2
     recorded, record = [], Progress.record
     monkeypatch.setattr(Progress, "record", lambda *arguments: recorded.append(record(*arguments)))
     assert np.array_equal(in_blocks("p.zarr", "public_notebook", 20), expected())
-    assert len(recorded) == 12 - after
+    assert len(recorded) == 20 - after
     assert "out.zarr.unfinished" not in names()
 
 
 def test_a_job_stopped_at_its_very_end_resumes():
     interrupt(Claim, "publish", 0)
     assert np.array_equal(in_blocks("p.zarr", "public_notebook", 20), expected())
+
+
+def test_a_failed_last_rename_keeps_the_finished_work(monkeypatch):
+    def rename(source, target, rename=Path.rename):
+        if target.name == "out.zarr":
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        return rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="cross-device"):
+        patch.setattr(Path, "rename", rename)
+        in_blocks("p.zarr", "public_notebook", 20)
+    monkeypatch.setattr(Progress, "record", None)  # no block may be done again
+    assert np.array_equal(in_blocks("p.zarr", "public_notebook", 20), expected())
+
+
+def test_a_dangling_link_as_the_output_is_refused_before_any_work(monkeypatch):
+    Path("out.zarr").symlink_to("nowhere")
+    monkeypatch.setattr(Work, "run", None)
+    with pytest.raises(InputError, match=r"out\.zarr: is a link"):
+        in_blocks("p.zarr", "raw", 20)
+
+
+@pytest.mark.parametrize(
+    ("chunk", "options"),
+    [
+        ("c/0/0/1", {}),
+        ("c/0/0/1", {"shards": (20, 20, 20)}),
+        ("c/0/0/1", {"compressors": zarr.codecs.BloscCodec(clevel=0)}),
+        ("0.0.1", {"zarr_format": 2, "compressors": Blosc(clevel=0)}),
+        ("0.0.1", {"zarr_format": 2, "compressors": None}),
+    ],
+)
+def test_a_cut_off_chunk_is_named_and_the_job_goes_on_once_it_is_restored(chunk, options, capsys):
+    path = Path(store("p.zarr", VALUES, 20, **options), chunk)
+    content = path.read_bytes()
+    path.write_bytes(content[:-100])
+    for block in None, 20:
+        with pytest.raises(InputError, match=rf"cut off or damaged \(in chunk {chunk}\)"):
+            sheetlab.apply("p.zarr", "raw", "out.zarr", block=block, encoding="uint8", workers=0)
+    path.write_bytes(content)
+    assert np.array_equal(in_blocks("p.zarr", "raw", 20, encoding="uint8"), VALUES > 127)
+    assert "Resuming" in capsys.readouterr().err
+
+
+def test_a_copy_of_the_input_resumes(capsys):
+    interrupt(Work, "run", 3)
+    shutil.copytree("p.zarr", "copy.zarr", copy_function=shutil.copyfile)
+    assert np.array_equal(in_blocks("copy.zarr", "public_notebook", 20), expected())
+    assert "Resuming" in capsys.readouterr().err
+
+
+def test_the_tasks_of_an_abandoned_job_cannot_write_into_the_next(monkeypatch):
+    """As on a Dask cluster, whose running tasks go on after Ctrl-C."""
+    stale, run = [], TaskStream.run
+
+    def keeping(tasks, calls, *rest):
+        stale.extend(calls := list(calls))
+        return run(tasks, calls, *rest)
+
+    def with_stale_tasks(tasks, *arguments):
+        yield from run(tasks, *arguments)
+        for _, call in stale:
+            with suppress(sheetlab.SheetlabError):
+                call()
+
+    monkeypatch.setattr(TaskStream, "run", keeping)
+    interrupt(Claim, "publish", 0)
+    shutil.rmtree("out.zarr.unfinished")
+    monkeypatch.setattr(TaskStream, "run", with_stale_tasks)
+    strict = chain(("threshold", {"level": 0.9}))
+    assert np.array_equal(in_blocks("p.zarr", strict, 20), strict(VALUES))
+    assert len(stale) >= 20
 
 
 def test_a_full_disk_is_reported_and_loses_no_work(monkeypatch):

@@ -267,7 +267,7 @@ def test_two_operations_of_one_name_are_refused(sweep, module, tmp_path):
         source = f"from sheetlab import *\n@operation\ndef cut(p: Probabilities) -> Mask:\n return p > {level}"
         (tmp_path / name / "ops.py").write_text(source.replace("*", "Mask, Probabilities, operation"))
         (tmp_path / name / "best.yaml").write_text("modules: [ops.py]\nsteps: [cut]")
-    with pytest.raises(InputError, match=r"'cut'.*ops\.py.*ops\.py; rename one"):
+    with pytest.raises(InputError, match=r"ops\.py.*ops\.py both define 'cut'; rename one"):
         sweep(baselines=[str(tmp_path / name / "best.yaml") for name in "ab"])
 
 

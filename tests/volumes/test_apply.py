@@ -14,6 +14,7 @@ from scipy import ndimage
 
 import sheetlab
 from sheetlab.errors import InputError, SheetlabError
+from sheetlab.kernels.bits import BitMask
 from sheetlab.plans.chooser import Choice
 from sheetlab.plans.plan import Plan
 from sheetlab.volumes.cache import read_stamp
@@ -184,7 +185,7 @@ def test_two_models_masks_are_never_mixed():
 
 def test_the_masks_zip_and_record_of_format_1_can_be_replaced():
     Path("masks").mkdir()
-    write_mask(Path("masks/007.tif"), blobs(1) > 0.5, {"strategy": {"name": "raw"}})
+    write_mask(Path("masks/007.tif"), BitMask.pack(blobs(1) > 0.5), {"strategy": {"name": "raw"}})
     Path("masks/applied-strategy.yaml").write_text("# Written by `sheetlab apply`: what made the masks beside it.\n")
     with zipfile.ZipFile("submission.zip", "w") as archive:
         archive.comment = b"sheetlab masks, format 1"
