@@ -1,12 +1,10 @@
 """Comparing strategies without labels: the faults that each leaves, what it drops and invents, and its time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..io.tables import write_table
 from ..kernels.bits import BitMask
@@ -15,7 +13,7 @@ from ..morphology.features import mask_features, solid_parts
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
 from ..volumes.cases import Case
-from .description import Measure
+from .description import Candidate, Candidates, Measure
 
 USUAL = ("raw", "public_notebook", "median_vote", "default")
 
@@ -33,20 +31,6 @@ KEPT, DROPPED, ADDED = 3, 1, 2
 """The values in a slice, apart from 0."""
 
 _SLICE_PIXELS = 384
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """What one strategy made of one case."""
-
-    measures: Mapping[str, float]
-    """By the keys of `MEASURES`."""
-    slice: NDArray[np.uint8]
-    """The middle of the middle z slice, against p > 0.5."""
-
-
-Candidates = Mapping[str, Mapping[str, Candidate]]
-"""By case id, then by the strategy's name."""
 
 
 def try_strategies(strategies: Mapping[str, Strategy], case: Case) -> dict[str, Candidate]:

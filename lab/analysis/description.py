@@ -1,7 +1,7 @@
 """What `analyze` finds, as plain data and as CSV files. Every number is finite, so all of it can be printed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +160,20 @@ class Advice:
 
 
 @dataclass(frozen=True, eq=False)
+class Candidate:
+    """What one strategy made of one case."""
+
+    measures: Mapping[str, float]
+    """By the keys of `candidates.MEASURES`."""
+    slice: NDArray[np.uint8]
+    """The middle of the middle z slice, against p > 0.5."""
+
+
+Candidates = Mapping[str, Mapping[str, Candidate]]
+"""By case id, then by the strategy's name."""
+
+
+@dataclass(frozen=True, eq=False)
 class Analysis:
     """A set of predictions, described."""
 
@@ -176,6 +190,8 @@ class Analysis:
     """With labels: the mean over the cases at each of `THRESHOLDS`."""
     notes: tuple[str, ...] = ()
     """What a reader should know, such as how many labels had no prediction."""
+    candidates: Candidates = field(default_factory=dict)
+    """Empty unless strategies were compared."""
 
     def __getitem__(self, case: str) -> CaseAnalysis:
         return {analysis.id: analysis for analysis in self.cases}[case]

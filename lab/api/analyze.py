@@ -1,25 +1,46 @@
 """`sheetlab analyze`: describing a set of predictions, with or without labels."""
 
+import math
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from ..analysis.advice import family_to_sweep, find_outliers
+from ..analysis.candidates import USUAL, try_strategies, write_strategies_table
 from ..analysis.describing import describe_case, pooled
-from ..analysis.description import THRESHOLDS, Advice, Analysis, write_cases_table, write_thresholds_table
-from ..io.claim import Kind, claim_folder
+from ..analysis.description import (
+    THRESHOLDS,
+    Advice,
+    Analysis,
+    Candidate,
+    CaseAnalysis,
+    write_cases_table,
+    write_thresholds_table,
+)
+from ..errors import InputError
+from ..io.claim import Claim, Kind, claim_folder
 from ..io.documents import write_yaml
 from ..io.files import PathLike
 from ..metrics.composite import mean_score
-from ..volumes.cases import Cases, find_cases, require_fusion
-from ..volumes.listing import CaseIds, Sources
+from ..strategy.catalogue import find_strategy
+from ..strategy.chain import Strategy
+from ..volumes.cases import Case, Cases, find_cases, require_fusion
+from ..volumes.listing import CaseIds, Sources, find_predictions, find_stores, is_remote, single_store
+from ..volumes.stored import path_or_url
 from ..workers.pool import map_cases
+from ..workers.resources import fits_in_memory
 
 PAGE, CASES_TABLE, THRESHOLDS_TABLE = "analysis.html", "analysis.csv", "thresholds.csv"
+STRATEGIES_TABLE = "strategies.csv"
 
 _ANALYSIS = Kind("an analysis")
 _TRIALS = 96
+_CUBES = 6
 
 
 def analyze(
@@ -29,6 +50,13 @@ def analyze(
     out: PathLike | None = None,
     cases: CaseIds | None = None,
     encoding: str | None = None,
+    channel: int | None = None,
+    strategies: Iterable[PathLike | Strategy] | None = None,
+    region: str | Sequence[Any] | None = None,
+    level: int | None = None,
+    activation: str | None = None,
+    mask: PathLike | None = None,
+    cubes: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Analysis:
@@ -37,46 +65,99 @@ def analyze(
     Parameters
     ----------
     predictions
-        A volume, or a folder of them.
+        A volume, a folder of them, or the address of a zarr store.
     labels
         With them, it adds calibration and the scores against the threshold.
     out
         A folder for the page, the tables and a config for the advised sweep. Without it, nothing is written.
+    strategies
+        Those to compare without labels. For cubes of a store, the default is `default` and the published ones.
+    region, level, activation, mask, cubes
+        As for `apply`, and how many cubes to sample. With any of them, or if it is remote or too large for memory, the
+        cases are cubes of one zarr store.
     """
-    found = find_cases(predictions, labels, only=cases, encoding=encoding)
-    require_fusion(None, found.sources)
     given = list(predictions.values()) if isinstance(predictions, Mapping) else [predictions]
-    if out is None:
-        return _analyze(found, given, workers, scheduler)
-    inputs = [Path(path) for path in (*given, labels, cases) if isinstance(path, str | Path)]
-    with claim_folder(Path(out), _ANALYSIS, [PAGE, CASES_TABLE, THRESHOLDS_TABLE], inputs=inputs) as claim:
-        from ..report.analysis_page import write_analysis_page  # matplotlib is slow to import
+    on_store = is_remote(predictions) or any(value is not None for value in (region, level, activation, mask, cubes))
+    if not on_store:
+        listing = find_predictions(predictions, cases, channel)
+        voxels = sum(math.prod(store.shape) for store in single_store(listing))
+        on_store = not labels and voxels > 0 and not fits_in_memory(voxels)
+    if on_store and labels:
+        raise InputError("labels belong to whole cases on a disk; leave them out to analyse cubes of a store")
+    candidates = _candidates(USUAL if strategies is None and on_store else strategies or ())
 
-        analysis = _analyze(found, given, workers, scheduler)
-        if family := analysis.advice.family:
-            config = Path(out, f"sweep-{family}.yaml")
-            if not config.exists():  # one that is there already may have been edited
-                families = list(dict.fromkeys([family, "repair"]))
-                write_yaml(claim.drafts / config.name, {"format": 1, "trials": _TRIALS, "families": families})
-            command = _sweep_command(config, predictions, labels, cases, encoding)
-            analysis = replace(analysis, advice=replace(analysis.advice, command=command))
-        write_cases_table(analysis, claim.drafts / CASES_TABLE)
-        write_thresholds_table(analysis, claim.drafts / THRESHOLDS_TABLE)
-        write_analysis_page(analysis, claim.drafts / PAGE)
-        claim.publish()
+    with ExitStack() as stack:
+        claim = None
+        if out is not None:
+            inputs = [Path(path) for path in (*given, labels, cases, mask) if isinstance(path, str | Path)]
+            names = [PAGE, CASES_TABLE, THRESHOLDS_TABLE, *([STRATEGIES_TABLE] if candidates else [])]
+            claim = stack.enter_context(claim_folder(Path(out), _ANALYSIS, names, inputs=inputs))
+        if on_store:
+            from ..scroll.cubes import save_cubes  # zarr is slow to import
+            from ..scroll.passes import without_kaggle
+            from ..scroll.source import Options, Source
+
+            _, stores = find_stores(predictions, cases, "taking cubes")
+            require_fusion(None, stores)
+            source = Source.open(stores, None, Options(region, level, channel, encoding, activation, mask))
+            # Beside the output, where a cluster's workers can see them.
+            folder = Path(stack.enter_context(TemporaryDirectory(dir=claim.drafts.parent if claim else None)))
+            save_cubes(source, _CUBES if cubes is None else cubes, folder, workers=workers, scheduler=scheduler)
+            found, candidates = find_cases(folder), {name: without_kaggle(s) for name, s in candidates.items()}
+        else:
+            found = find_cases(listing, labels, encoding=encoding)
+            require_fusion(None, found.sources)
+        analysis = _analyze(found, candidates, given, workers, scheduler)
+        if claim and out is not None:
+            config = Path(out, f"sweep-{analysis.advice.family}.yaml")
+            if analysis.advice.family and not on_store:
+                command = _sweep_command(config, predictions, labels, cases, encoding)
+                analysis = replace(analysis, advice=replace(analysis.advice, command=command))
+            _publish(analysis, claim, config)
     return analysis
 
 
-def _analyze(found: Cases, given: Iterable[PathLike], workers: int | None, scheduler: str | None) -> Analysis:
-    described = map_cases(
-        describe_case,
-        found.by_id,
-        workers=workers,
-        scheduler=scheduler,
-        voxels=found.voxels,
-        description="Analysing",
+def _candidates(given: Iterable[PathLike | Strategy]) -> dict[str, Strategy]:
+    listed = [given] if isinstance(given, str | Path | Strategy) else given
+    strategies: dict[str, Strategy] = {}
+    for item in listed:
+        name, strategy = (item.name, item) if isinstance(item, Strategy) else (str(item), find_strategy(item))
+        if strategies.setdefault(name, strategy) != strategy:
+            raise InputError(f"two strategies are named {name!r}; rename one")
+    return strategies
+
+
+def _publish(analysis: Analysis, claim: Claim, config: Path) -> None:
+    from ..report.analysis_page import write_analysis_page  # matplotlib is slow to import
+
+    if analysis.advice.command and not config.exists():  # one that is there already may have been edited
+        families = list(dict.fromkeys([analysis.advice.family, "repair"]))
+        write_yaml(claim.drafts / config.name, {"format": 1, "trials": _TRIALS, "families": families})
+    write_cases_table(analysis, claim.drafts / CASES_TABLE)
+    write_thresholds_table(analysis, claim.drafts / THRESHOLDS_TABLE)
+    if analysis.candidates:
+        write_strategies_table(analysis.candidates, claim.drafts / STRATEGIES_TABLE)
+    write_analysis_page(analysis, claim.drafts / PAGE)
+    is_stale = not analysis.candidates and STRATEGIES_TABLE in claim.owned()
+    claim.publish(remove=[STRATEGIES_TABLE] if is_stale else [])
+
+
+def _study(strategies: Mapping[str, Strategy], case: Case) -> tuple[CaseAnalysis, dict[str, Candidate]]:
+    return describe_case(case), try_strategies(strategies, case)
+
+
+def _analyze(
+    found: Cases,
+    strategies: Mapping[str, Strategy],
+    given: Iterable[PathLike],
+    workers: int | None,
+    scheduler: str | None,
+) -> Analysis:
+    study = partial(_study, strategies)
+    studied = map_cases(
+        study, found.by_id, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Analysing"
     )
-    results = tuple(described.values())
+    results = tuple(described for described, _ in studied.values())
 
     notes = []
     if found.unused_labels:
@@ -84,13 +165,14 @@ def _analyze(found: Cases, given: Iterable[PathLike], workers: int | None, sched
     calibrations = [case.calibration for case in results if case.calibration]
     scores = ([score for case in results if (score := case.cuts[i].score)] for i in range(len(THRESHOLDS)))
     return Analysis(
-        predictions=", ".join(map(str, given)),
+        predictions=", ".join(str(path_or_url(path)) for path in given),
         cases=results,
         outliers=find_outliers(results),
         advice=Advice(*family_to_sweep(results), command=None),
         calibration=pooled(calibrations) if calibrations else None,
         mean_scores=tuple(map(mean_score, scores)) if calibrations else None,
         notes=tuple(notes),
+        candidates={case: tried for case, (_, tried) in studied.items() if tried},
     )
 
 

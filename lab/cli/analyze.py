@@ -2,17 +2,18 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
-from .options import Cases, Encoding, Predictions, Scheduler, Workers
+from .options import Activation, Cases, Channel, Encoding, Level, Predictions, Region, Scan, Scheduler, Workers
 from .output import note, print_table, say
 
 _OUTLIERS_SHOWN = 10
 
 
 def analyze(
+    context: Context,
     predictions: Predictions,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the page and the CSV files.")],
     labels: Annotated[
@@ -20,18 +21,27 @@ def analyze(
     ] = None,
     cases: Cases = None,
     encoding: Encoding = None,
+    channel: Channel = None,
+    strategies: Annotated[
+        list[str] | None, Option("--strategy", metavar="S", help="Compare this strategy without labels. Repeat it.")
+    ] = None,
+    region: Region = None,
+    level: Level = None,
+    activation: Activation = None,
+    mask: Scan = None,
+    cubes: Annotated[int | None, Option(metavar="N", help="Sample this many cubes from a store; 6 by default.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Describe predictions, flag outlying cases, and name the family of strategies to sweep."""
     from statistics import median
 
+    from ..analysis import candidates
     from ..analysis.description import MEASURES, MIDDLE, THRESHOLDS
-    from ..api.analyze import CASES_TABLE, PAGE, THRESHOLDS_TABLE, analyze
+    from ..api.analyze import CASES_TABLE, PAGE, STRATEGIES_TABLE, THRESHOLDS_TABLE, analyze
 
-    analysis = analyze(
-        predictions, labels, out=out, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler
-    )
+    parsed: dict[str, Any] = {"strategies": strategies or None}
+    analysis = analyze(**context.params | parsed)
     for text in analysis.notes:
         note(text)
     rows = []
@@ -51,9 +61,17 @@ def analyze(
         say(f"Look at {outlier.case}. {' '.join(outlier.reasons)}")
     if len(analysis.outliers) > _OUTLIERS_SHOWN:
         say(f"The page lists {len(analysis.outliers) - _OUTLIERS_SHOWN} more cases to look at.")
+    if means_by_strategy := candidates.mean_measures(analysis.candidates):
+        columns = candidates.MEASURES.items()
+        rows = [
+            [name, *(format(found[key], m.format) for key, m in columns)] for name, found in means_by_strategy.items()
+        ]
+        print_table(["strategy", *(measure.title.lower() for _, measure in columns)], rows)
+        say()
     advice = analysis.advice
-    say(f"Sweep the {advice.family} family. {advice.reason}\n  {advice.command}" if advice.family else advice.reason)
-    say(f"Wrote {out / PAGE}, with {CASES_TABLE} and {THRESHOLDS_TABLE} beside it.")
+    say(f"Sweep the {advice.family} family. {advice.reason}\n  {advice.command}" if advice.command else advice.reason)
+    tables = [CASES_TABLE, *([STRATEGIES_TABLE] if analysis.candidates else [])]
+    say(f"Wrote {out / PAGE}, with {', '.join(tables)} and {THRESHOLDS_TABLE} beside it.")
 
 
 _CASES_SHOWN = 20

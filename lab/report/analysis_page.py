@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from numpy.typing import NDArray
 
+from ..analysis import candidates
 from ..analysis.description import MEASURES, MIDDLE, THRESHOLDS, Analysis, CaseAnalysis
 from ..io.files import PathLike
 from ..morphology.features import NOTICED, SURE
@@ -14,6 +15,7 @@ from . import charts
 from .page import png_uri, write_page
 
 _CLOSE_LOOKS = 12
+_KEPT, _DROPPED, _ADDED = (59, 70, 86), (110, 185, 235), (230, 140, 20)
 
 
 def write_analysis_page(analysis: Analysis, path: PathLike) -> None:
@@ -35,7 +37,16 @@ def write_analysis_page(analysis: Analysis, path: PathLike) -> None:
         charts=charts,
         close_looks=by_interest[:_CLOSE_LOOKS],
         maps=_maps,
+        candidate_measures=candidates.MEASURES,
+        candidate_means=candidates.mean_measures(analysis.candidates),
+        slice_image=_slice_image,
     )
+
+
+def _slice_image(changes: NDArray[np.uint8]) -> str:
+    colours = np.full((4, 3), 255, np.uint8)
+    colours[[candidates.KEPT, candidates.DROPPED, candidates.ADDED]] = _KEPT, _DROPPED, _ADDED
+    return png_uri(colours[changes])
 
 
 def _maps(case: CaseAnalysis) -> list[dict[str, object]]:

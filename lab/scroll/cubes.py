@@ -93,7 +93,9 @@ def _places(source: Source, chunks: list[Chunks]) -> Iterator[Box]:
     """Every cube that has chunks, in a seeded random order. One at a far face is moved inwards to stay whole."""
     grid = Grid.regular(source.shape, [SIDE] * 3, "cube")
     present = np.logical_or.reduce([listed.grid.reached(listed.present, grid, 0) for listed in chunks])
-    for index in np.random.default_rng(0).permutation(np.argwhere(present)):
+    # All the cubes are shuffled, so that a store that cannot be listed gives the same ones.
+    order = np.random.default_rng(0).permutation(present.size)
+    for index in zip(*np.unravel_index(order[present.flat[order]], present.shape), strict=True):
         stop = [axis.stop for axis in grid.box(index)]
         yield box_between(np.maximum(np.subtract(stop, SIDE), 0), stop)
 
