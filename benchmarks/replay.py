@@ -23,13 +23,22 @@ Volumes = tuple[np.ndarray, np.ndarray]
 
 
 def write_crops(
-    predictions: Path, labels: Path, folder: Path, size: int, change: Callable[..., Volumes] = lambda *both: both
+    predictions: Path,
+    labels: Path,
+    folder: Path,
+    size: int,
+    change: Callable[..., Volumes] = lambda *both: both,
+    place: Sequence[float] = (0.5, 0.5, 0.5),
 ) -> None:
-    """The middle of each case, after `change`, with the ignored rim that Kaggle's labels have."""
+    """A cube of each case, after `change`, with the ignored rim that Kaggle's labels have.
+
+    `place` is where the cube lies along each axis, from 0 to 1.
+    """
     if folder.exists():
         return
     for case in find_cases(predictions, labels):
-        box = tuple(slice(max(0, length - size) // 2, (length + size) // 2) for length in case.shape)
+        corner = [round(share * max(0, length - size)) for share, length in zip(place, case.shape, strict=True)]
+        box = tuple(slice(start, start + size) for start in corner)
         probabilities, label = change(case.load_probabilities()[box], case.load_label()[box])
         label = np.pad(label[RIM:-RIM, RIM:-RIM, RIM:-RIM], RIM, constant_values=2)
         for name, volume in {"predictions": probabilities, "labels": label}.items():

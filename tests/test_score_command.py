@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import sys
 import types
@@ -201,3 +202,42 @@ def test_an_id_that_the_terminal_cannot_show_is_spelt_out(cases, monkeypatch):
     with pytest.raises(SystemExit, match="0"):
         main()
     assert b"\\u5dfb" in terminal.buffer.getvalue()
+
+
+def test_rows_are_compared_with_the_best_case_by_case_and_scroll_by_scroll(score, cases):
+    Path("train.csv").write_text("id,scroll_id\n007,A\n=1+1,B\n")
+    options = "-s", "raw", "--threshold", 0.95, "--groups", "train.csv"
+    raw, strict = ([sheetlab.score(p > level, label) for p, label in cases.values()] for level in (0.5, 0.95))
+    data = json.loads(score(*options, "--json").stdout)
+    against = data["p>0.95"]["against_best"]
+    assert against["gain"] == pytest.approx(np.mean([a.score - b.score for a, b in zip(strict, raw, strict=True)]))
+    assert (against["baseline"], against["wins"], against["losses"], against["verdict"]) == (
+        "raw",
+        0,
+        2,
+        "too few cases",
+    )
+    assert {group: mean["score"] for group, mean in data["raw"]["groups"].items()} == {
+        "A": raw[0].score,
+        "B": raw[1].score,
+    }
+
+    text = " ".join(score(*options).stdout.split())
+    tunnels = np.mean([case.counts[1][1] for case in raw])
+    assert (
+        re.search(rf"raw( [\d.]+){{5}} {tunnels:.1f} ", text)
+        and f"A 1 {raw[0].score:.4f} {strict[0].score:.4f}" in text
+    )
+    assert f"{against['gain']:+.4f} {against['interval'][0]:+.4f} to" in text
+    assert "007 raw" not in text and "007 raw" in " ".join(score(*options, "--per-case").stdout.split())
+
+
+def test_what_is_lost_to_the_labels_own_tunnels_is_not_blamed_on_the_prediction(cli, tmp_path):
+    sheets = np.zeros((24, 24, 24), np.uint8)
+    sheets[3:6] = sheets[15:18] = 1
+    np.save(tmp_path / "p.npy", sheets)
+    sheets[3:6, 5, 5] = 0
+    np.save(tmp_path / "l.npy", sheets)
+    said = cli("score", tmp_path / "p.npy", tmp_path / "l.npy", "--workers", 0).stdout
+    assert "in 1 of 1 cases, which cost 0.3000" in said and "sheetlab audit" in said
+    assert "post-processing" not in said and "repair" not in said

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from math import isnan
 from statistics import fmean
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 from ..errors import SheetlabError
 from ..io.files import PathLike
 from ..io.tables import write_table
+from ..metrics.bootstrap import Gain
 from ..metrics.composite import MetricSettings, Score, feature_f1, mean_score
-from ..metrics.diagnosis import differences_from_official, limiting_factor
+from ..metrics.diagnosis import differences_from_official, label_tunnels, limiting_factor, without_label_tunnels
 from ..morphology.features import checksum
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
@@ -20,6 +22,7 @@ from ..volumes.cases import Case
 from ..volumes.masks import check_as_kaggle_reads_it
 
 _SUBMISSION = re.compile(r"submi|(?<![a-z])sub(?![a-z])", re.IGNORECASE)
+_NEARLY_PERFECT = 0.99
 _CSV_COLUMNS = (
     "case leaderboard toposcore topoF1_0 topoF1_1 topoF1_2 surface_dice voi_score voi_total voi_split voi_merge"
 )
@@ -39,6 +42,11 @@ class StrategyScores:
     def mean(self) -> Score:
         return mean_score(self.cases.values())
 
+    @property
+    def faults(self) -> list[float]:
+        """For each of TopoScore's dimensions, how many predicted features of a case have no match, on average."""
+        return [(predicted - matched) / len(self.cases) for matched, predicted, _ in self.mean.counts]
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -48,23 +56,50 @@ class Comparison:
     settings: MetricSettings
     notes: tuple[str, ...] = ()
     """What a reader of these figures should know."""
+    groups: Mapping[str, str] = field(default_factory=dict)
+    """Each case's scroll, if that was given."""
 
     def __getitem__(self, name: str) -> StrategyScores:
         return self.strategies[name]
 
-    @property
+    @cached_property
     def best(self) -> str:
         return max(self.strategies, key=lambda name: self[name].mean.score)
 
     @property
     def limiting_factor(self) -> str:
-        """One line on what limits the best strategy's score."""
-        return limiting_factor(self[self.best].mean, self.settings)
+        """What limits the best strategy's score, in a line or two."""
+        scores = list(self[self.best].cases.values())
+        theirs = label_tunnels(scores, self.settings)
+        # What is lost to the labels' own tunnels is no reason to change the prediction.
+        mean = mean_score(without_label_tunnels(score, self.settings) for score in scores)
+        if theirs and mean.score > _NEARLY_PERFECT:
+            return f"{theirs} Hardly anything else is lost."
+        ours = limiting_factor(mean, self.settings)
+        return f"{theirs}\nThose aside: {ours}" if theirs else ours
+
+    def gain(self, name: str, over: str | None = None) -> Gain:
+        """One row's mean less that of another, by default the best, with a paired interval, wins and losses."""
+        over = over or self.best
+        differences = [score.score - self[over].cases[case].score for case, score in self[name].cases.items()]
+        return Gain.of(over, differences, same=name == over)
+
+    def by_group(self, name: str) -> dict[str, Score]:
+        """One row's mean on each group."""
+        cases = self[name].cases
+        return {
+            group: mean_score(score for case, score in cases.items() if self.groups[case] == group)
+            for group in sorted(set(self.groups.values()))
+        }
 
     def to_data(self) -> dict[str, Any]:
         data: dict[str, Any] = {}
         for name, result in self.strategies.items():
             data[name] = {"mean": result.mean.to_data(), "cases": {i: s.to_data() for i, s in result.cases.items()}}
+            if name != self.best:
+                data[name]["against_best"] = asdict(self.gain(name))
+            if self.groups:
+                data[name]["groups"] = {group: mean.to_data() for group, mean in self.by_group(name).items()}
             if result.steps:
                 data[name]["steps"] = [{"step": s, "seconds": e.seconds, **e.score.to_data()} for s, e in result.steps]
         return data

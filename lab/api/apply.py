@@ -13,7 +13,7 @@ from ..io.files import PathLike
 from ..io.identity import digest
 from ..kernels.bits import BitMask
 from ..morphology.features import Effect
-from ..plans.plan import Recipe, fusions_of, load_strategy
+from ..plans.plan import Recipe, check_entries, fusions_of, load_strategy
 from ..registry.modules import package_version
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
@@ -112,6 +112,7 @@ def apply(
     if not (asked or activation or mask or is_remote(predictions)):
         listing = find_predictions(predictions, cases, channel)
         if not _goes_in_blocks(single_store(listing), recipe, out, asked=False):
+            check_entries(recipe, listing)
             output = MaskOutput.of(out, list(listing.cases), format)
             reading = {"encoding": known_encoding(encoding), "channel": channel}
             return _apply_to_cases(recipe, predictions, listing, output, reading, voxel_size, workers, scheduler)

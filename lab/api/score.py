@@ -12,7 +12,8 @@ from ..io.claim import Kind, claim_file
 from ..io.files import PathLike
 from ..metrics.composite import MetricSettings
 from ..metrics.diagnosis import require_official
-from ..plans.plan import Plan, Recipe, fusions_of, load_strategy
+from ..plans.plan import Plan, Recipe, check_entries, fusions_of, load_strategy
+from ..search.split import read_groups
 from ..volumes.cases import find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources, find_predictions
 from ..workers.pool import CasesFailed, map_cases
@@ -32,6 +33,8 @@ def score_cases(
     steps: bool = False,
     verify: bool = False,
     csv: PathLike | None = None,
+    groups: PathLike | None = None,
+    group_column: str | None = None,
     cases: CaseIds | None = None,
     encoding: str | None = None,
     channel: int | None = None,
@@ -54,6 +57,8 @@ def score_cases(
         Also run the official package, and fail on any difference.
     csv
         A file for each case's figures, in the official columns.
+    groups, group_column
+        A CSV that gives each id's scroll, as Kaggle's train.csv does, and its column if that is not `scroll_id`.
     cases
         Only these ids, or those that this file lists.
     encoding
@@ -78,7 +83,11 @@ def score_cases(
         raise InputError("--steps needs one chain for all cases, which a plan is not; name one of its strategies")
     if verify:
         require_official()
-    found = find_cases(find_predictions(predictions, cases, channel), labels, encoding=encoding)
+    listing = find_predictions(predictions, cases, channel)
+    for recipe in recipes.values():
+        check_entries(recipe, listing)
+    found = find_cases(listing, labels, encoding=encoding)
+    scrolls = read_groups(Path(groups), group_column, list(found.by_id)) if groups else {}
     rows = _side_by_side(recipes, found.sources)
     scoring = Scoring(
         {name: Entrant(recipe.choose, source) for name, (recipe, source) in rows.items()},
@@ -105,7 +114,7 @@ def score_cases(
             }
             raise
         scores = {name: gather(name, results) for name in rows}
-        comparison = Comparison(scores, metric, _notes(rows.values(), results, found.unused_labels, verify))
+        comparison = Comparison(scores, metric, _notes(rows.values(), results, found.unused_labels, verify), scrolls)
         if csv and claim:
             comparison.write_csv(claim.drafts / Path(csv).name)
             claim.publish()

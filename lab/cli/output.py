@@ -3,7 +3,11 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..metrics.bootstrap import Gain
 
 _NUMBER = re.compile(r"[-+]?\d[\d,.]*")
 
@@ -46,6 +50,19 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, titl
     if title:
         say(title)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def print_gains(title: str, gains: Mapping[str, "Gain"]) -> None:
+    """Paired differences in score, a row for each name."""
+    rows = []
+    for name, gain in gains.items():
+        interval = " to ".join(map(signed, gain.interval)) if gain.interval else None
+        rows.append([name, signed(gain.gain), interval, gain.wins, gain.losses, gain.verdict])
+    print_table([title, "gain", "95% interval", "wins", "losses", "verdict"], rows)
+
+
+def signed(value: float | None) -> str:
+    return "-" if value is None else f"{value:+z.4f}"
 
 
 def _cell(value: object) -> str:

@@ -1,20 +1,34 @@
 """`sheetlab score`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
 from . import options
-from .output import note, print_json, print_table, say
+from .output import note, print_gains, print_json, print_table, say
 
 if TYPE_CHECKING:
     from ..analysis.comparison import Comparison, StrategyScores
     from ..metrics.composite import Score
 
 _TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
+_FAULTS = ("strays", "tunnels", "cavities")
+_WORST_SHOWN = 3
 _METRIC_OPTIONS = "weights tolerance spacing dims topo_weights voi_connectivity voi_transform voi_alpha"
-_PASSED_ON = ("steps", "verify", "csv", "cases", "encoding", "channel", "workers", "scheduler")
+_PASSED_ON = (
+    "steps",
+    "verify",
+    "csv",
+    "groups",
+    "group_column",
+    "cases",
+    "encoding",
+    "channel",
+    "workers",
+    "scheduler",
+)
 
 
 def score(
@@ -34,6 +48,13 @@ def score(
         float | None, Option(metavar="T", help="Score p > T, instead of raw or beside each S.")
     ] = None,
     steps: Annotated[bool, Option("--steps", help="Show what each step adds, and its time.")] = False,
+    per_case: Annotated[bool, Option("--per-case", help="Also print a row for each case.")] = False,
+    groups: Annotated[
+        Path | None, Option(metavar="CSV", help="Give means for each scroll, from a table like Kaggle's train.csv.")
+    ] = None,
+    group_column: Annotated[
+        str | None, Option(metavar="NAME", help="Its column of groups. [default: scroll_id]")
+    ] = None,
     as_json: options.Json = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write each case in the official columns.")] = None,
     verify: Annotated[bool, Option("--verify", help="Also run the official package; fail on any difference.")] = False,
@@ -77,6 +98,8 @@ def score(
     if as_json:
         print_json(comparison.to_data())
     else:
+        if per_case:
+            _print_cases(comparison)
         _print_comparison(comparison)
 
 
@@ -84,23 +107,42 @@ def _terms(score: "Score") -> list[float]:
     return [score.score, score.surface_dice, score.voi_score, score.topo_score]
 
 
-def _print_comparison(comparison: "Comparison") -> None:
+def _print_cases(comparison: "Comparison") -> None:
     results = comparison.strategies
-    several = len(results) > 1
     cases = results[comparison.best].cases
-    if several:
+    if len(results) > 1:
         rows = [[case, name, *_terms(results[name].cases[case])] for case in cases for name in results]
         print_table(["case", "strategy", *_TERMS], rows)
     else:
         print_table(["case", *_TERMS], [[case, *_terms(score)] for case, score in cases.items()])
     say()
-    means = [[name, *_terms(result.mean), f"{result.seconds:.2f}"] for name, result in results.items()]
-    print_table([f"mean of {len(cases)}", *_TERMS, "s/case"], means)
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    results, best = comparison.strategies, comparison.best
+    several, cases = len(results) > 1, results[best].cases
+    means = [
+        [name, *_terms(result.mean), *(f"{count:.1f}" for count in result.faults), f"{result.seconds:.2f}"]
+        for name, result in results.items()
+    ]
+    print_table([f"mean of {len(cases)}", *_TERMS, *(_FAULTS[k] for k in comparison.settings.dims), "s/case"], means)
+    if several:
+        gains = {name: comparison.gain(name) for name in results if name != best}
+        say()
+        print_gains(f"against {best}", gains)
+    if comparison.groups:
+        sizes, columns = Counter(comparison.groups.values()), [comparison.by_group(name) for name in results]
+        rows = [[group, sizes[group], *(column[group].score for column in columns)] for group in sorted(sizes)]
+        say()
+        print_table(["group", "cases", *results], rows)
     for name, result in results.items():
         if result.steps:
             say()
             _print_steps(name, result)
     say()
+    if len(cases) > 1:
+        worst = sorted(cases, key=lambda case: cases[case].score)[:_WORST_SHOWN]
+        say(f"Lowest cases: {', '.join(f'{case} ({cases[case].score:.4f})' for case in worst)}. --per-case lists all.")
     say(f"Best: {comparison.best}. {comparison.limiting_factor}" if several else comparison.limiting_factor)
 
 

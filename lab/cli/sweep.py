@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 from . import options
-from .output import note, print_table, say
+from .output import note, print_gains, print_table, say, signed
 
 if TYPE_CHECKING:
     from ..search.run import Run
@@ -40,6 +40,7 @@ def sweep(
     split_seed: Annotated[int | None, Option(help="Decides which cases are held out.")] = None,
     cases: options.Cases = None,
     encoding: options.Encoding = None,
+    channel: options.Channel = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
 ) -> None:
@@ -87,34 +88,31 @@ def print_run(run: "Run") -> None:
         note(f"{len(failed)} trials failed on a case, the first being {failed[0].name}, on {failed[0].error}")
     _print_ranking(run)
     say(f"\nWinner: {run.headline}" + ("" if winner.baseline else f" ({winner.name})"))
-    print_table(["step", "adds"], [[effect.step, _signed(effect.adds)] for effect in winner.effects])
+    print_table(["step", "adds"], [[effect.step, signed(effect.adds)] for effect in winner.effects])
     if winner.source_effects:
         weights = winner.data["fusion"]["weights"]
-        models = [[effect.step, f"{weights[effect.step]:g}", _signed(effect.adds)] for effect in winner.source_effects]
+        models = [[effect.step, f"{weights[effect.step]:g}", signed(effect.adds)] for effect in winner.source_effects]
         say()
         print_table(["model", "weight", "adds"], models)
     for step in winner.dropped:
         say(f"Dropped, as it added nothing: {step}")
     held_out = f", {winner.held_out.score:.4f} on the held-out cases" if winner.held_out else ""
     say(f"Objective {winner.objective:.4f}; official mean {winner.search.score:.4f} on the search cases{held_out}.")
-    if run.gains:
-        rows = [
-            [gain.baseline, _signed(gain.gain), " to ".join(map(_signed, gain.interval or ())) or None, gain.verdict]
-            for gain in run.gains
-        ]
+    if any(gain.verdict != "same strategy" for gain in run.gains):
         say()
-        print_table(["held-out gain over", "gain", "95% interval", "verdict"], rows)
+        print_gains("held out, over", {gain.baseline: gain for gain in run.gains if gain.verdict != "same strategy"})
     if groups := by_group(run):
         sides = {True: "held out", False: "search"}
         say()
         print_table(
             ["group", "side", "cases", "score", f"gain over {run.incumbent.name}" if run.incumbent else "gain"],
-            [[group.name, sides[group.held_out], group.cases, group.score, _signed(group.gain)] for group in groups],
+            [[group.name, sides[group.held_out], group.cases, group.score, signed(group.gain)] for group in groups],
         )
     say(f"\n{run.verdict}")
     if (page := run.path / "report.html").exists():
         say(f"\nReport: {page}")
-    say(f"\nApply it: sheetlab apply PREDICTIONS --strategy {shlex.quote(str(run.best_path))} --out submission.zip")
+    strategy = shlex.join([str(run.best_path), *run.reading_options])
+    say(f"\nApply it: sheetlab apply PREDICTIONS --strategy {strategy} --out submission.zip")
 
 
 def _print_ranking(run: "Run") -> None:
@@ -135,10 +133,6 @@ def _print_ranking(run: "Run") -> None:
     ]
     header = ["#", "strategy", "objective", "score", "SurfaceDice", "VoiScore", "TopoScore", "held out", "s/case"]
     print_table(header, rows, title=title)
-
-
-def _signed(value: float | None) -> str:
-    return "-" if value is None else f"{value:+.4f}"
 
 
 def report(

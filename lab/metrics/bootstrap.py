@@ -78,6 +78,9 @@ class Gain:
     """95%, from a paired bootstrap over the cases. None for a single case."""
     cases: int
     verdict: Verdict
+    wins: int
+    losses: int
+    """With `wins`, on how many cases it scored lower and higher. On the rest they tie."""
 
     @classmethod
     def of(cls, baseline: str, differences: Sequence[float], *, same: bool = False) -> "Gain":
@@ -91,7 +94,8 @@ class Gain:
             verdict = "within noise"
         else:
             verdict = "better" if interval[0] > 0 else "worse"
-        return cls(baseline, fmean(differences), interval, len(differences), verdict)
+        wins, losses = sum(gain > 0 for gain in differences), sum(gain < 0 for gain in differences)
+        return cls(baseline, fmean(differences), interval, len(differences), verdict, wins, losses)
 
     def __str__(self) -> str:
         interval = f" (95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f})" if self.interval else ""

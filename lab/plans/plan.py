@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, StrictInt
 
-from ..errors import known_name, plain_name
+from ..errors import InputError, known_name, plain_name, some
 from ..io.claim import Kind
 from ..io.documents import MAX_BYTES, Document, Schema, to_yaml
 from ..io.files import PathLike, write_text
@@ -29,6 +29,7 @@ from ..strategy.catalogue import (
 )
 from ..strategy.chain import StepLike, Strategy, fused
 from ..volumes.fusion import Fusion
+from ..volumes.listing import Listing, case_id
 from .chooser import Choice, Chooser
 
 FORMAT = 1
@@ -268,3 +269,21 @@ def fusions_of(recipe: Recipe) -> list[Fusion | None]:
     """The fusion of each strategy that it may run."""
     strategies = [recipe] if isinstance(recipe, Strategy) else recipe.strategies.values()
     return [strategy.fusion for strategy in strategies]
+
+
+def check_entries(recipe: Recipe, listing: Listing) -> None:
+    """An entry without a checksum goes by its id alone, so one whose id is mistyped would be passed over in silence."""
+    if isinstance(recipe, Strategy):
+        return
+    ids = {case for volumes in listing.volumes.values() for case in volumes}
+    spellings = {_plain_id(case): case for case in ids}
+    unused = [case for case, entry in recipe.cases.items() if entry.checksum is None and case not in ids]
+    for case in unused:
+        if meant := spellings.get(_plain_id(case)):
+            raise InputError(f"the plan {recipe.name!r} has an entry for {case!r}, which is no case; write {meant!r}")
+    if unused:
+        _log.warning("The plan %r has entries for %s, but no prediction has such an id.", recipe.name, some(unused))
+
+
+def _plain_id(case: str) -> str:
+    return plain_name(case_id(case.strip())).lstrip("0")

@@ -86,9 +86,9 @@ def _content(run: Run, leader: Trial | None, estimates: dict[int, float], strate
 
 def _apply_command(run: Run, strategy: Path) -> str:
     """With absolute paths, since a page is read far from the folder that its sweep ran in."""
-    predictions, encoding = run.config["predictions"], run.config["encoding"]
+    predictions = run.config["predictions"]
     words = ["sheetlab", "apply", predictions if isinstance(predictions, str) else "PREDICTIONS"]
-    words += ["--strategy", str(strategy.resolve()), *(["--encoding", encoding] if encoding else [])]
+    words += ["--strategy", str(strategy.resolve()), *run.reading_options]
     return shlex.join([*words, "--out", "submission.zip"])
 
 

@@ -21,6 +21,7 @@ from ..strategy.catalogue import FAMILIES, family_members, load_modules, names_a
 from ..strategy.chain import Strategy
 from ..volumes.cases import Cases, find_cases
 from ..volumes.fusion import Fusion
+from ..volumes.listing import find_predictions
 from .space import Chain, Point, StepSpace, Variable
 from .space_yaml import ChainReader, find_for_sources, read_fusion
 from .split import hold_out, read_groups
@@ -52,6 +53,7 @@ class SweepConfig(Schema):
     labels: Path | None = None
     cases: Path | tuple[str, ...] | None = None
     encoding: str | None = None
+    channel: Annotated[int, Field(ge=0, strict=True)] | None = None
 
     modules: Annotated[tuple[str, ...], _OneOrMore] = ()
     steps: tuple[Any, ...] = ()
@@ -90,13 +92,6 @@ class SweepConfig(Schema):
     @classmethod
     def _known_sampler(cls, sampler: object) -> object:
         return sampler if isinstance(sampler, BaseSampler) else known_name("sampler", str(sampler), SAMPLERS)
-
-    @pydantic.field_validator("metric")
-    @classmethod
-    def _some_dimension(cls, metric: MetricSettings) -> MetricSettings:
-        if not metric.dims:
-            raise ValueError("dims is empty; to leave TopoScore out, write combine_weights: [0, 1, 1]")
-        return metric
 
     def located(self, folder: Path) -> "SweepConfig":
         """With its paths made absolute, taking them as relative to `folder`."""
@@ -199,7 +194,8 @@ def set_up(loaded: LoadedConfig) -> Setup:
     with document.at("modules"):
         modules = list(load_modules(config.modules, document.path.parent))
     assert config.predictions is not None
-    found = find_cases(config.predictions, config.labels, only=config.cases, encoding=config.encoding)
+    listing = find_predictions(config.predictions, config.cases, config.channel)
+    found = find_cases(listing, config.labels, encoding=config.encoding)
     baselines = _read_baselines(config, document, found.sources)
     fusion = read_fusion(config.fusion, found.sources, document)
     entries = _chain_entries(config, document, found.sources)
@@ -213,19 +209,14 @@ def set_up(loaded: LoadedConfig) -> Setup:
     trials = _count_trials(config, chains, document)
     cases = _split(config, found)
     setup = Setup(config, cases, found.unused_labels, tuple(chains), baselines, tuple(dict.fromkeys(modules)), trials)
-    _check_users_operations(setup, document)
+    _warn_of_unfiled_operations(setup)
     return setup
 
 
-def _check_users_operations(setup: Setup, document: Document) -> None:
-    """A run stores an operation by its name, and best.yaml finds it through the modules that the run names."""
-    seen: dict[str, Operation] = {}
+def _warn_of_unfiled_operations(setup: Setup) -> None:
+    """best.yaml finds a user's operation only through the modules that the run names."""
     for operation in setup.operations:
         name, file = operation.name, operation.function.__code__.co_filename
-        other = seen.setdefault(name, operation)
-        if other.origin != operation.origin:
-            files = f"{other.function.__code__.co_filename} and {file}"
-            raise InputError(f"{document.path}: two different operations are named {name!r}, in {files}; rename one")
         package = operation.function.__module__.partition(".")[0]
         is_named = any(module == file or module.partition(".")[0] == package for module in setup.modules)
         if operation.family == "user" and not is_named:

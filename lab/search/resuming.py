@@ -20,7 +20,7 @@ from .storage import FILE_NAME, Storage
 Identity = dict[str, dict[str, str]]
 """For each kind of thing that a run depends on, a value or a digest by name."""
 
-_SETTINGS = ("sampler", "seed", "prune", "holdout", "split_seed", "max_seconds", "objective", "encoding")
+_SETTINGS = ("sampler", "seed", "prune", "holdout", "split_seed", "max_seconds", "objective", "encoding", "channel")
 _CODE, _DATA = "the code of", "the data of case"
 _MOST_NAMED = 12
 

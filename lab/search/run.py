@@ -93,6 +93,12 @@ class Run:
         return dict(self._facts["config"])
 
     @property
+    def reading_options(self) -> list[str]:
+        """The options under which `apply` reads predictions as the sweep did."""
+        given = {key: self.config.get(key) for key in ("encoding", "channel")}
+        return [word for key, value in given.items() if value is not None for word in (f"--{key}", str(value))]
+
+    @property
     def finished(self) -> bool:
         """False from the moment that a sweep starts or extends the run until it has chosen a winner."""
         return self._conclusion is not None

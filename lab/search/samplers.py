@@ -1,6 +1,7 @@
 """Proposing trials: by ask and tell with any of Optuna's samplers, or from a grid."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,7 +14,7 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ..errors import InputError
-from .space import Chain, Point, Variable, nearest
+from .space import Branch, Chain, Point, Variable, nearest
 from .trials import Trial
 
 ROUND_SIZE = 8
@@ -24,10 +25,13 @@ _TRIES_FOR_NEW = 20
 _TRIES_FOR_VALID = 300
 
 
-def _named(sampler: str | BaseSampler, seed: int) -> BaseSampler:
-    if isinstance(sampler, BaseSampler):
-        return sampler
-    return TPESampler(seed=seed, n_startup_trials=ROUND_SIZE) if sampler == "tpe" else RandomSampler(seed)
+def _named(name: str, chains: Sequence[Chain], seed: int) -> BaseSampler:
+    if name == "random":
+        return RandomSampler(seed)
+    # Without `group`, TPE models parameters together only if every trial has them.
+    branches = len(chains) > 1 or any(isinstance(node, Branch) for node in chains[0].walk())
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        return TPESampler(seed=seed, n_startup_trials=ROUND_SIZE, multivariate=True, group=branches)
 
 
 class Study:
@@ -40,7 +44,8 @@ class Study:
         self._chains = {chain.name: chain for chain in chains}
         self._choice = Variable.among("chain", list(self._chains))
         self._distributions = {v.name: v.distribution for chain in chains for v in (self._choice, *chain.variables)}
-        self._study = optuna.create_study(direction="maximize", sampler=_named(sampler, seed))
+        sampler = _named(sampler, chains, seed) if isinstance(sampler, str) else sampler
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
         # A sampler that has run out of points calls this, which raises outside Optuna's own loop.
         self._study.stop = lambda: None  # type: ignore[method-assign]
         self._random = optuna.create_study(sampler=RandomSampler(seed ^ 1))

@@ -71,7 +71,7 @@ class RunCase:
         return {
             "id": case.id,
             "shape": case.shape,
-            "sources": [[name, str(place.path), place.entry, place.encoding] for name, place in case.sources],
+            "sources": [[name, str(at.path), at.entry, at.encoding, at.channel] for name, at in case.sources],
             "label": [str(case.label.path), case.label.entry],
             "encoding": case.encoding,
             "held_out": self.held_out,

@@ -128,6 +128,15 @@ def test_bad_plans_are_refused(learned, tmp_path, old, new, message):
         sheetlab.load_strategy(tmp_path / "plan.yaml")
 
 
+@pytest.mark.parametrize("typed", ["'1'", "001.npy", "' 001'"])
+def test_an_entry_for_no_case_is_pointed_out(learned, tmp_path, caplog, typed):
+    with pytest.raises(sheetlab.InputError, match="which is no case; write '001'"):
+        applied(learned / "predictions", edited(learned, tmp_path, f"  {typed}: raw"), tmp_path / "masks")
+    plan = edited(learned, tmp_path, "  other: raw\n  '002': raw")
+    sheetlab.score_cases(learned / "predictions", learned / "labels", plan, cases=["000"], workers=0)
+    assert "entries for 'other', but no prediction" in caplog.text
+
+
 def test_only_an_unedited_plan_is_replaced(learned, tmp_path, cli):
     arguments = "recommend", learned / "predictions/000.npy", "--run", learned / "run", "--workers", 0, "--out"
     for _ in range(2):

@@ -133,7 +133,7 @@ def test_the_ready_configs_give_strategies(base, name):
             r"needs a step or a list for threshold.level",
         ),
         ("sampler: grid\nstrategies: [public_notebook]", r"the grid has [\d,]+ points"),
-        ("metric: {dims: []}\nsteps: [threshold]", r"line 1 \(metric\): dims is empty"),
+        ("metric: {dims: []}\nsteps: [threshold]", r"line 1 \(metric.dims\): list at least one"),
         ("steps:\n- threshold: {level: {min: 0.3, max: 0.6, step: 1e-9}}", r"line 2 .*a step of 1e-09 gives over"),
         ("sampler: tep\nsteps: [threshold]", r"line 1 .*did you mean 'tpe'"),
         ("format: 2\nnovelty: 1", r"later sheetlab"),

@@ -285,6 +285,29 @@ def test_an_operation_that_best_yaml_could_not_find_is_pointed_out_before_any_wo
     assert "'typed_here' is not from a file under `modules`" in caplog.text
 
 
+def test_uncovered_voxels_are_background_as_they_will_be_in_the_submission(sweep, tmp_path):
+    label = np.zeros((16, 16, 16), np.uint8)
+    label[:, 4:7] = 1
+    (tmp_path / "patches").mkdir()
+    np.save(tmp_path / "patches/a_z0_y0_x0.npy", label[:8].astype(np.float32))
+    np.save(tmp_path / "a.npy", label)
+    sheetlab.ingest(tmp_path / "patches", tmp_path / "cache", stitch=True, shape=label.shape, workers=0)
+    run = sweep(predictions=str(tmp_path / "cache"), labels=str(tmp_path / "a.npy"), trials=1)
+    sheetlab.apply(tmp_path / "cache", run.best_path, tmp_path / "submission.zip", workers=0)
+    (scored,) = sheetlab.score_cases(tmp_path / "submission.zip", tmp_path / "a.npy", workers=0).strategies.values()
+    assert run.winner.search.score == scored.mean.score < 0.9
+
+
+def test_the_channel_that_is_asked_for_is_swept_and_remembered(sweep, tmp_path):
+    label = np.zeros((16, 16, 16), np.uint8)
+    label[:, 4:7] = 1
+    np.save(tmp_path / "l.npy", label)
+    np.save(tmp_path / "p.npy", np.stack([1 - label, 0 * label, label]).astype(np.float32))
+    run = sweep(predictions=str(tmp_path / "p.npy"), labels=str(tmp_path / "l.npy"), channel=2, trials=1)
+    assert (run.winner.search.score, run.reading_options) == (1, ["--channel", "2"])
+    assert np.array_equal(Run.open(run.path).cases[0].files.load_probabilities(), label)
+
+
 def test_a_spent_time_budget_still_gives_a_winner(sweep):
     assert sweep(trials=None, time_budget=1e-6).winner.name == "raw"
     assert len(sweep("other", trials=None, time_budget=1e-6, baselines=[]).trials) == 8
