@@ -102,12 +102,12 @@ def print_run(run: "Run") -> None:
         say()
         print_gains("held out, over", {gain.baseline: gain for gain in run.gains if gain.verdict != "same strategy"})
     if groups := by_group(run):
-        sides = {True: "held out", False: "search"}
+        header, sides = ["group", "side", "cases", "score"], {True: "held out", False: "search"}
+        if run.incumbent and groups[0].gain is not None:
+            header.append(f"gain over {run.incumbent.name}")
+        rows = [[group.name, sides[group.held_out], group.cases, group.score, signed(group.gain)] for group in groups]
         say()
-        print_table(
-            ["group", "side", "cases", "score", f"gain over {run.incumbent.name}" if run.incumbent else "gain"],
-            [[group.name, sides[group.held_out], group.cases, group.score, signed(group.gain)] for group in groups],
-        )
+        print_table(header, [row[: len(header)] for row in rows])
     say(f"\n{run.verdict}")
     if (page := run.path / "report.html").exists():
         say(f"\nReport: {page}")

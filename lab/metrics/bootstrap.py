@@ -87,7 +87,7 @@ class Gain:
         interval = bootstrap_interval(differences) if len(differences) > 1 else None
         verdict: Verdict
         if same:
-            verdict = "same strategy"
+            verdict, interval = "same strategy", interval and (0.0, 0.0)
         elif interval is None or len(differences) < ENOUGH_CASES:
             verdict = "too few cases"
         elif interval[0] <= 0 <= interval[1]:

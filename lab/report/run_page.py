@@ -93,7 +93,7 @@ def _apply_command(run: Run, strategy: Path) -> str:
 
 
 def listed_ranks(run: Run) -> list[tuple[int | None, Trial]]:
-    """The top of the ranking, each baseline and the best of each chain, with their ranks.
+    """The top of the ranking, the winner, each baseline and the best of each chain, with their ranks.
 
     A winner that was simplified stands above them without one.
     """
@@ -103,6 +103,8 @@ def listed_ranks(run: Run) -> list[tuple[int | None, Trial]]:
         if not trial.baseline:
             chains.setdefault(trial.chain, rank)
     firsts = list(chains.values())[:_MOST_CHAINS]
+    if run.finished:
+        firsts += [rank for rank, trial in ranks if trial.key == run.winner.key]
     listed = [(rank, trial) for rank, trial in ranks if rank <= _TOP or trial.baseline or rank in firsts]
     return [(None, run.winner), *listed] if run.finished and run.winner.simplified else [*listed]
 

@@ -19,12 +19,14 @@ def headline(run: "Run") -> str:
     winner = run.winner
     if winner.baseline and not winner.simplified:
         return f"the baseline {winner.name}"
-    named = [trial for trial in run.baselines if trial.name == "default"]
-    return describe(winner, named[0] if named else run.incumbent)
+    return describe(run, winner)
 
 
-def describe(trial: Trial, baseline: Trial | None) -> str:
-    """A trial as a change to the baseline if they share a step, or else as its operations."""
+def describe(run: "Run", trial: Trial) -> str:
+    """A trial as a change to `default`, or else to the incumbent, if they share a step. Otherwise, its operations."""
+    # The first with the incumbent's steps is named for them alone, and not for one model too.
+    alike = [other for other in run.baselines if run.incumbent and other.steps == run.incumbent.steps]
+    baseline = next((other for other in run.baselines if other.name == "default"), alike[0] if alike else None)
     ours, theirs = _steps(trial.data), _steps(baseline.data) if baseline else {}
     fusion = trial.data.get("fusion")
     source = f", on {_fusion_text(fusion)}" if fusion else ""
@@ -105,9 +107,7 @@ def _on_the_winner(run: "Run") -> str:
 
 def _on_the_refusal(run: "Run", trial: Trial, incumbent: Trial) -> str:
     searched = run.gain(trial, incumbent, run.search_ids).gain
-    text = (
-        f"Keep {incumbent.name}. The search's best was {describe(trial, incumbent)}, at {searched:+.4f} on its cases."
-    )
+    text = f"Keep {incumbent.name}. The search's best was {describe(run, trial)}, at {searched:+.4f} on its cases."
     if not run.held_out_ids:
         return f"{text} That is within noise."
     tested = run.gain(trial, incumbent, run.held_out_ids)
@@ -122,7 +122,7 @@ def _held_out_cases(gain: Gain) -> str:
 
 @dataclass(frozen=True)
 class GroupScore:
-    """The winner's official mean on one group's cases, and its gain there over the incumbent."""
+    """The winner's official mean on one group's cases, and its gain there over the incumbent if that is another."""
 
     name: str
     held_out: bool
@@ -133,7 +133,8 @@ class GroupScore:
 
 def by_group(run: "Run") -> list[GroupScore]:
     """Empty if the run has no groups."""
-    ours, theirs = run.scores(run.winner), run.scores(run.incumbent) if run.incumbent else {}
+    ours = run.scores(run.winner)
+    theirs = run.scores(run.incumbent) if run.incumbent and run.incumbent.key != run.winner.key else {}
     rows = []
     for group in sorted({case.group for case in run.cases if case.group}):
         cases = [case for case in run.cases if case.group == group]

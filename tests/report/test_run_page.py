@@ -73,6 +73,19 @@ def test_small_runs_say_what_they_lack(sweep, tmp_path, changes, says):
     assert not re.search(r"\b(None|nan)\b", text)
 
 
+def test_it_says_what_the_winner_is_and_how_it_does_on_each_model_and_scroll(data, tmp_path, hostile_id):
+    groups = tmp_path / "train.csv"
+    groups.write_text(f"id,scroll_id\n{hostile_id},<i>\ncase02,<i>\ncase03,B\ncase04,B\n", encoding="utf-8")
+    (tmp_path / "strict.yaml").write_text("name: strict\nsteps: [{threshold: {level: 0.99}}]")
+    config = {"steps": [{"threshold": {"level": 0.5}}], "baselines": [str(tmp_path / "strict.yaml")], "trials": 1}
+    models = dict.fromkeys("ab", data / "predictions")
+    run = sheetlab.sweep(config, tmp_path / "run", predictions=models, labels=data / "labels", groups=groups, workers=0)
+    text, scores = report_of(run), run.scores(run.winner)
+    assert re.search(r"The best strategy is \S+strict.yaml with level 0.5 \(was 0.99\) ", text)
+    assert "Model Weight Adds a 1.0 +0.0000 b 1.0 +0.0000" in text
+    assert re.search(rf"B (held out )?2 {(scores['case03'].score + scores['case04'].score) / 2:.4f} \+", text)
+
+
 def test_an_unfinished_run_names_no_winner(run, tmp_path):
     folder = shutil.copytree(run.path, tmp_path / "run")
     with Storage.open(folder) as storage:
