@@ -118,3 +118,10 @@ def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
 def test_written_text_reads_back(tmp_path, names):
     write_table(tmp_path / "out.csv", ["id", "n"], [(name, 1) for name in names])
     assert [row["id"] for row in read_table(tmp_path / "out.csv", ["id", "n"])] == names
+
+
+@pytest.mark.parametrize("cell", ["NaN", "NA", "n/a", "#N/A", "#DIV/0!"])
+def test_a_programs_word_for_no_value_is_never_a_name(saved, cell):
+    (row,) = read_table(saved(f"id,scroll\n1,{cell}\n"), ["id", "scroll"])
+    with pytest.raises(InputError, match="row 2: scroll is not filled in"):
+        row["scroll"]

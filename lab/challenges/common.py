@@ -88,8 +88,7 @@ class Row(tables.Row):
         """The cell as a finite number, with a decimal point or a decimal comma."""
         text = self[column]
         if not is_number(text):
-            cause = "is not filled in" if text.lower() in ("nan", "na", "n/a") else "must be a plain number"
-            raise InputError(f"{self.where}: {column} {cause}, found {text[:40]!r}")
+            raise InputError(f"{self.where}: {column} must be a plain number, found {text[:40]!r}")
         if _MAYBE_THOUSANDS.fullmatch(text) and self.decimal_marks != {text[-4]}:
             raise InputError(
                 f"{self.where}: the {text[-4]!r} in {column} {text!r} may mark decimals or thousands; "

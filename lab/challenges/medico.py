@@ -109,7 +109,7 @@ def score(
     rows = paired_rows(_submission(predictions, text, task), actual, "ID")
     p, t = _values(rows, columns), _values(list(actual.values()), columns)
     if folds:
-        split = np.array([row["fold"].casefold() for row in paired_rows(_by_id(folds, ["fold"]), actual, "ID")])
+        split = np.array(_folds(paired_rows(_by_id(folds, ["fold"]), actual, "ID")))
     else:
         numbers = [int(key) - 1 for key in actual] if all(map(_is_whole, actual)) else range(len(actual))
         split = np.array([str(number % 3 + 1) for number in numbers])
@@ -120,6 +120,15 @@ def score(
     baseline = _cross_validation(_zero_r(t, split) - t, split, columns) if len(set(split)) > 1 else None
     submission, warnings = _cross_validation(p - t, split, columns), _warnings(task, rows, p, t)
     return Result(task, len(t), submission, baseline, not folds, times, warnings, readings)
+
+
+def _folds(rows: list[Row]) -> list[str]:
+    """A second spelling of a fold would make another one."""
+    folds = [_plain_id(row["fold"]) for row in rows]
+    named = [row for row, fold in zip(rows, folds, strict=True) if not fold.isdecimal()]
+    if 0 < len(named) < len(rows):
+        raise InputError(f"{named[0].where}: the fold is {named[0]['fold']!r}, but other folds are whole numbers")
+    return folds
 
 
 def _is_whole(key: str) -> bool:

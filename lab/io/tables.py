@@ -21,6 +21,7 @@ _SEPARATORS = "\t;|,"
 _NUMBER = re.compile(r"[-+\u2212]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"'*\s*[-=+@]")
 _NEEDS_QUOTES = re.compile(r'["\r\n,;\t]')
+_NO_VALUE = re.compile(r"nan|n/?a|#n/a|#(div/0|ref|value|num|null)!|#name\?", re.IGNORECASE)  # as programs write it
 _COMMENT = re.compile(r'^\s*"?#[^\r\n]*')
 _ONE_WORD = re.compile(r"[\w.-]+")
 _LONGEST_NUMBER = 400
@@ -43,9 +44,10 @@ class Row:
         return f"{self.path}, row {self.line}"
 
     def __getitem__(self, column: str) -> str:
-        if not self.cells.get(column):
-            raise InputError(f"{self.where}: {column} is not filled in")
-        return self.cells[column]
+        text = self.cells.get(column, "")
+        if not text or _NO_VALUE.fullmatch(text):
+            raise InputError(f"{self.where}: {column} is not filled in" + (f", found {text!r}" if text else ""))
+        return text
 
 
 R = TypeVar("R", bound=Row)

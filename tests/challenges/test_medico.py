@@ -134,3 +134,14 @@ def test_the_fastest_sperm(cli, saved):
     assert "250.0000" in cli("challenge", "medico-fastest", tracks).stdout
     with pytest.raises(InputError, match=r"row 9: .* already in row 2"):
         medico.fastest_sperm(saved([TRACKS + "1,1,steady,0,1,1"]))
+
+
+def test_a_fold_is_one_fold_however_it_is_spelt(tmp_path):
+    truth, predictions, folds = (tmp_path / name for name in ("truth.csv", "motility.csv", "folds.csv"))
+    truth.write_text("ID,progressive,non_progressive,immotile\n1,50,20,30\n2,20,30,50\n3,35,25,40\n4,10,10,80\n")
+    predictions.write_text("".join(f"{number},40,30,30,0.01\n" for number in range(1, 5)))
+    folds.write_text("ID,fold\n1,1\n2,2\n3,1.0\n4,\uff11\n", encoding="utf-8")
+    assert list(medico.score(predictions, truth, folds=folds).submission.folds) == ["1", "2"]
+    folds.write_text("ID,fold\n1,1\n2,2\n3,about 1\n4,1\n")
+    with pytest.raises(InputError, match="row 4: the fold is 'about 1'"):
+        medico.score(predictions, truth, folds=folds)
