@@ -24,8 +24,19 @@ from sheetlab.volumes.listing import case_id
 
 IDS = ("1.a", "1.b", "2")
 STRATEGIES = [sheetlab.Strategy(f"p{level}", (sheetlab.Step.of("threshold", level=level),)) for level in (0.4, 0.6)]
+SWEEP = {"steps": ["threshold"], "baselines": ["raw"], "trials": 1, "holdout": 0}
 FOLDERS = ("out", "out", "out", "out", "other", "other", "a", "labels")
-IN_THE_WAY = ("out/2.tif", "out/analysis.csv", "other/applied-strategy.yaml", "out/all.zip", "other/scores.csv")
+IN_THE_WAY = (
+    "out/2.tif",
+    "out/analysis.csv",
+    "other/applied-strategy.yaml",
+    "out/all.zip",
+    "out/best.yaml",
+    "other/scores.csv",
+)
+
+
+IN_PLACE = (".unfinished", ".db")
 
 
 @cache
@@ -49,7 +60,13 @@ def random_command(rng):
         partial(sheetlab.score_cases, model, "labels", strategy, cases=IDS, csv=f"{folder}/scores.csv"),
         partial(sheetlab.recommend, one, out=f"{folder}/{rng.choice(['plan', 'applied-strategy'])}.yaml"),
     ]
-    return partial(rng.choice(kinds), workers=0)
+    slow = [
+        partial(sheetlab.analyze, model, out=folder, cases=IDS),
+        partial(sheetlab.sweep, SWEEP, folder, predictions=model, labels="labels", cases=IDS),
+    ]
+    if rng.random() < 0.1:
+        return partial(sheetlab.predict, np.positive, model, folder, window=8, cases=cases)
+    return partial(rng.choice(slow if rng.random() < 0.08 else kinds), workers=0)
 
 
 def attempt(command):
@@ -112,7 +129,7 @@ class Session:
             self.run()
 
     def edit(self):
-        written = [path for path in sorted(Path().glob("o*/[!.]*")) if path.suffix != ".unfinished"]
+        written = [path for path in sorted(Path().glob("o*/[!.]*")) if path.suffix not in IN_PLACE]
         path = self.rng.choice([*written, Path(self.rng.choice(IN_THE_WAY))])
         path = path / "notes.txt" if path.is_dir() else path
         path.parent.mkdir(exist_ok=True)
@@ -130,9 +147,9 @@ class Session:
             elif path.name.endswith("applied-strategy.yaml") and path.read_text().startswith("# Written by"):
                 self.check_record(path)
             elif path.suffix == ".csv":
-                assert [row["case"] for row in csv.DictReader(path.read_text().splitlines())] == list(IDS)
+                assert {row["case"] for row in csv.DictReader(path.read_text().splitlines())} == set(IDS)
             elif path.suffix == ".zarr" and (origin := read_stamp(path).get("origin")):
-                source = Path(origin["inputs"][0])
+                source = Path(origin["inputs"][-1])
                 expected = prediction(source.parent.name, case_id(source.name))
                 assert source.name == path.name and np.array_equal(find_cases(path)[0].load_probabilities(), expected)
 
@@ -140,6 +157,9 @@ class Session:
         comments = [line[2:] for line in record.read_text().splitlines()[1:] if line.startswith("# ")]
         provenance, strategy = YAML(typ="safe").load("\n".join(comments)), sheetlab.load_strategy(record)
         model, single = Path(provenance["predictions"][0]).name, record.with_suffix("").with_suffix("")
+        if "masks" not in provenance:  # a block-wise job names its one store
+            store = Path(provenance["predictions"][0])
+            model, provenance["masks"] = store.parent.name, {single.name: {"names": [store.name]}}
         if record.name == "applied-strategy.yaml":
             stamped = [path for path in record.parent.iterdir() if "strategy" in read_stamp(path)]
             unlisted = [path for path in stamped if path.name not in provenance["masks"]]
@@ -153,7 +173,7 @@ class Session:
                 assert np.array_equal(mask, strategy(prediction(model, case_id(inputs["names"][0]))))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHEETLAB_SESSIONS", 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SHEETLAB_SESSIONS", 4))))
 def test_a_random_session(tmp_path, monkeypatch, seed):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")

@@ -92,6 +92,8 @@ def score(
     truths = (
         _truth_files(truth) if truth.is_dir() else {task or _task_in_name(truth) or named or _task_of(truth): truth}
     )
+    if "train" in truth.name.lower() and not truth.is_dir() and "train" not in predictions.name.lower():
+        raise InputError(f"{truth}: is the training list, whose ids are the test list's too; give the test list")
     warnings: list[str] = []
     if lone:
         if not named and len(truths) > 1:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from ..errors import plain_name
+from ..errors import plain_name, some
 from .options import (
     Activation,
     Block,
@@ -82,8 +82,8 @@ def _print_effects(effects: "dict[str, Effect]") -> None:
         if effect.dropped > effect.kept:
             share = effect.dropped / (effect.dropped + effect.kept)
             note(f"{name}: {share:.0%} of the surface was dropped; the strategy may not suit sheets this thin.")
-        if effect.solid:
-            note(f"{name}: {effect.solid:,} voxels are in solid parts, too thick to be one sheet.")
+    if solid := [name for name, effect in effects.items() if effect.solid]:
+        note(f"Solid parts, too thick to be one sheet, remain in {some(solid)}.")
 
 
 def ingest(

@@ -18,7 +18,7 @@ from .fusion import Fusion
 from .labels import AxisCheck, checked_label
 from .listing import CaseIds, Listing, Sources, find_predictions, is_collection, list_volumes
 from .predictions import read_prediction, settle_encodings
-from .read import Location
+from .read import ORIENTED, Location, suffix_of
 from .stored import Shape, shape_text
 
 if TYPE_CHECKING:
@@ -50,7 +50,8 @@ class Case:
 
     @cached_property
     def _axis_check(self) -> AxisCheck:
-        return AxisCheck(self.shape)
+        names = [location.name for location in [*dict(self.sources).values(), self.label] if location]
+        return AxisCheck(self.shape, mirrored=any(suffix_of(name) in ORIENTED for name in names))
 
     def load_probabilities(self, fusion: Fusion | None = None) -> "Probabilities":
         """The prediction, fused as `fusion` says. Without one, several sources give the mean that plans describe."""

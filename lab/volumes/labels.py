@@ -1,6 +1,6 @@
 """Labels: the values that they may hold, and whether a prediction lies the same way round."""
 
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,12 @@ class AxisCheck:
     It keeps a sample of each volume as that is read for other purposes, in whichever order, and so reads nothing.
     """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, *, mirrored: bool) -> None:
+        """With `mirrored` it looks for flipped axes too, which the tools of formats with an orientation can leave."""
         self._shape = shape
-        self._orders = [order for order in permutations(range(3)) if tuple(shape[axis] for axis in order) == shape]
+        orders = [order for order in permutations(range(3)) if tuple(shape[axis] for axis in order) == shape]
+        flips = [axes for count in range(4 if mirrored else 1) for axes in combinations(range(3), count)]
+        self._views = [(order, axes) for axes in flips for order in orders]
         self._label: NDArray[Any] | None = None
         self._waiting: dict[str, list[NDArray[Any]]] = {}
 
@@ -49,7 +52,7 @@ class AxisCheck:
 
     def add_prediction(self, name: str, probabilities: NDArray[Any]) -> None:
         points = self._points()
-        self._waiting[name] = [probabilities.transpose(order)[points] for order in self._orders]
+        self._waiting[name] = [np.flip(probabilities.transpose(order), axes)[points] for order, axes in self._views]
         self._compare()
 
     def _points(self) -> tuple[NDArray[np.int64], ...]:
@@ -65,10 +68,13 @@ class AxisCheck:
             best = int(np.argmax(fits))
             chance = 4 / np.sqrt(max(1, labelled.sum()))
             if fits[best] > _LEAST_FIT + chance and fits[best] - fits[0] > _LEAST_LEAD + chance:
-                order = ",".join(map(str, self._orders[best]))
+                order, flipped = self._views[best]
+                problem, remedy = "swapped", f"mend it with `sheetlab ingest --transpose {','.join(map(str, order))}`"
+                if flipped:
+                    problem, remedy = "mirrored", "save it in the label's orientation"
                 raise InputError(
-                    f"{name}: the axes look swapped. Its correlation with the label is {fits[0]:.2f}, but "
-                    f"{fits[best]:.2f} once transposed; mend it with `sheetlab ingest --transpose {order}`"
+                    f"{name}: the axes look {problem}. Its correlation with the label is {fits[0]:.2f}, "
+                    f"but {fits[best]:.2f} with them the other way round; {remedy}"
                 )
             del self._waiting[name]
 

@@ -1,7 +1,6 @@
 """Masks as an output: a folder of them, a zip for Kaggle or a single one, with the record of what made them."""
 
 import json
-import textwrap
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -13,7 +12,6 @@ import numpy as np
 
 from ..errors import InputError, known_name
 from ..io.claim import Claim, Kind, claim_file, claim_folder, names_a_file
-from ..io.documents import to_yaml
 from ..io.files import PathLike, replacing
 from ..io.identity import content_digest
 from .cache import read_stamp
@@ -96,7 +94,10 @@ class MaskOutput:
 
     def draft_record(self, claim: Claim, provenance: Mapping[str, Any], strategy: str) -> None:
         """The provenance is a comment, so the record is still a strategy file."""
-        comment = textwrap.indent(to_yaml(provenance), "# ")
+        lines = [f"{key}: {json.dumps(value)}" for key, value in provenance.items() if key != "masks"]
+        if masks := provenance.get("masks"):
+            lines += ["masks:", *(f"  {json.dumps(name)}: {json.dumps(inputs)}" for name, inputs in masks.items())]
+        comment = "".join(f"# {line}\n" for line in lines)
         claim.write_text(
             self.record.name, f"# Written by `sheetlab apply`. `--strategy` reads it.\n{comment}{strategy}"
         )

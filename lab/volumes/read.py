@@ -36,6 +36,8 @@ _OPENERS: dict[str, Opener] = {
     ".mhd": formats.open_metaimage,
 }
 SUFFIXES = (".zarr", *_OPENERS)
+ORIENTED = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
+"""The formats that place a volume in space."""
 
 
 def suffix_of(name: str) -> str | None:

@@ -152,3 +152,10 @@ def test_estimates_as_people_write_them(text, description):
 def test_ambiguous_estimates_are_refused(text):
     with pytest.raises(InputError, match=r"e\.csv"):
         read_estimates(Text("e.csv", text))
+
+
+def test_the_training_list_is_not_taken_for_the_truth(truth):
+    (truth / "mine.csv").write_text(PREDICTED)
+    training = (truth / "BinaryTest_sbj_list.csv").rename(truth / "BinaryTrain_sbj_list.csv")
+    with pytest.raises(InputError, match="is the training list"):
+        mlc2014.score(truth / "mine.csv", training)

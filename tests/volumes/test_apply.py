@@ -2,6 +2,7 @@ import dataclasses
 import errno
 import shutil
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +23,7 @@ from sheetlab.volumes.cases import find_cases
 from sheetlab.volumes.fusion import Fusion
 from sheetlab.volumes.masks import write_mask
 from sheetlab.volumes.read import read_array
+from sheetlab.volumes.stored import Stored
 
 
 def blobs(seed, shape=(9, 12, 15)):
@@ -259,3 +261,18 @@ def test_what_was_kept_dropped_added_and_left_is_reported(cli):
         "100% of the surface was dropped"
         in cli("apply", "p/007.npy", "--strategy", "median_vote", "--out", "voted.tif", "--workers", 0).stderr
     )
+
+
+@pytest.mark.parametrize("command", [partial(sheetlab.apply, strategy="raw"), sheetlab.ingest])
+def test_a_second_command_into_one_folder_is_refused(monkeypatch, command):
+    shutil.copytree("p", "q")
+    refusals, read = [], Stored.read_surface
+
+    def start_another(stored):
+        with ThreadPoolExecutor(1) as pool:
+            refusals.append(str(pool.submit(command, "q", out="out", workers=0).exception()))
+        return read(stored)
+
+    monkeypatch.setattr(Stored, "read_surface", start_another)
+    command("p", out="out", workers=0)
+    assert refusals == ["out: another command is writing it now; wait, or choose another output"] * 2

@@ -2,6 +2,7 @@ import os
 import pickle
 import zipfile
 
+import nibabel
 import numpy as np
 import pytest
 import tifffile
@@ -232,3 +233,14 @@ def test_a_zips_list_of_entries_is_read_once(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile, "ZipFile", lambda path: opened.append(path) or original(path))
     assert len([case.load_probabilities() for case in find_cases(tmp_path / "all.zip")]) == 30
     assert len(opened) <= 3
+
+
+def test_a_prediction_saved_in_another_orientation_is_refused(tmp_path):
+    volume = np.random.default_rng(0).random((10, 12, 14), np.float32)
+    nibabel.save(nibabel.Nifti1Image((volume > 0.5).astype(np.uint8).T, np.diag([-1, -1, 1, 1.0])), tmp_path / "l.nii")
+    image = nibabel.Nifti1Image(volume.T, np.diag([-1, -1, 1, 1.0]))
+    nibabel.save(image, tmp_path / "same.nii")
+    nibabel.save(nibabel.as_closest_canonical(image), tmp_path / "canonical.nii")
+    assert sheetlab.score_cases(tmp_path / "same.nii", tmp_path / "l.nii", workers=0)["raw"].mean.surface_dice == 1
+    with pytest.raises(InputError, match=r"canonical\.nii: the axes look mirrored"):
+        sheetlab.score_cases(tmp_path / "canonical.nii", tmp_path / "l.nii", workers=0)

@@ -16,7 +16,7 @@ from ...io.claim import BOOKS, Kind, claim_folder
 from ...io.files import PathLike
 from ...io.tables import ID_HEADERS, read_ids, read_text, rows_by_id
 from ...volumes.listing import CaseIds, is_collection, list_locations
-from ...volumes.read import Location, reading, suffix_of
+from ...volumes.read import ORIENTED, Location, reading, suffix_of
 from ...volumes.stored import Axes, naming, shape_text
 from ..common import in_threads, read_table
 from .extraction import Candidate, Extractor, Volume
@@ -24,7 +24,6 @@ from .matching import validate
 
 MAP, LABEL, IMAGE = "_detection_map", "_label", "_t2w"
 
-_WITH_GEOMETRY = (".nii.gz", ".nii", ".mha", ".mhd", ".nrrd")
 _SCANS = (".nii.gz", ".nii", ".mha", ".mhd")
 _PREFERRED = {MAP: (".npz", ".npy", *_SCANS), LABEL: (*_SCANS, ".npz", ".npy"), IMAGE: _SCANS}
 
@@ -177,7 +176,7 @@ def extract_files(
 
 def _write(detection_map: Volume, stem: Path, source: Location) -> None:
     suffix = suffix_of(source.name) or ""
-    if suffix not in _WITH_GEOMETRY:
+    if suffix not in ORIENTED:
         np.save(f"{stem}.npy", detection_map)
         return
     try:
