@@ -155,3 +155,13 @@ def test_content_decides_and_times_only_spare_reading(monkeypatch):
     os.utime(chunk, ns=(status.st_atime_ns, status.st_mtime_ns))
     time.sleep(0.03)
     assert not is_unchanged([Path("store")], stored)
+
+
+def test_a_shared_folder_stays_shared_and_a_read_only_one_is_refused_before_work(monkeypatch):
+    OUT.mkdir()
+    OUT.chmod(0o1777)
+    write("old")
+    assert (OUT / ".sheetlab").stat().st_mode == OUT.stat().st_mode
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # root may write anywhere
+    with pytest.raises(InputError, match=r"^out: cannot be written: Permission denied$"), claim_folder(OUT, NOTES):
+        pytest.fail("the work began")

@@ -7,6 +7,7 @@ A claim keeps its books in `.sheetlab/`, in the folder that it writes to:
 - `NAME.partial/`, or `.partial/`, holds that command's drafts, and the list of its renames while it publishes.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -223,7 +224,7 @@ def _claim(folder: Path, key: str, kind: Kind, names: Collection[str], inputs: I
         stack.enter_context(exiting_on_sigterm())
         stack.callback(_remove_if_empty, [books, *(path for path in books.parents if not path.exists())])
         try:
-            books.mkdir(parents=True, exist_ok=True)
+            _open_books(books)
             stack.enter_context(_locked(books / f"{key}.lock", output))
             _clean_up(folder, partial)
             stack.callback(_clean_up, folder, partial)
@@ -234,6 +235,14 @@ def _claim(folder: Path, key: str, kind: Kind, names: Collection[str], inputs: I
         Claim(folder, kind, drafts).check(names)
         with _under_users_names(drafts, folder):
             yield Claim(folder.absolute(), kind, drafts)
+
+
+def _open_books(books: Path) -> None:
+    books.mkdir(parents=True, exist_ok=True)
+    if not os.access(books.parent, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    with suppress(OSError):  # whoever may write in a shared folder, such as /tmp, must be able to keep books there
+        shutil.copymode(books.parent, books)
 
 
 def refuse_inputs(output: Path, targets: Iterable[Path], inputs: Iterable[Path]) -> None:

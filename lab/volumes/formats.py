@@ -8,8 +8,9 @@ import re
 import struct
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -167,7 +168,8 @@ def open_nrrd(path: Path) -> Iterator[Stored]:
     with path.open("rb") as file:
         header = nrrd.read_header(file)
         shape = tuple(map(int, header["sizes"][::-1]))
-        yield Stored(shape, _dtype_named(header["type"]), lambda: nrrd.read_data(header, file, str(path), "C"))
+        read = partial(nrrd.read_data, header, file, str(path), "C")
+        yield Stored(shape, _dtype_named(header["type"]), read, names=_axis_names(header.get("kinds", ())))
 
 
 @contextmanager
@@ -184,7 +186,16 @@ def open_metaimage(path: Path) -> Iterator[Stored]:
     components = reader.GetNumberOfComponents()
     shape = (*reader.GetSize()[::-1], *([components] if components > 1 else []))
     dtype = _dtype_named(SimpleITK.GetPixelIDValueAsString(reader.GetPixelID()))
-    yield Stored(shape, dtype, lambda: SimpleITK.GetArrayFromImage(reader.Execute()))
+    names = _axis_names(["vector", *["space"] * reader.GetDimension()]) if components > 1 else ""
+    yield Stored(shape, dtype, lambda: SimpleITK.GetArrayFromImage(reader.Execute()), names=names)
+
+
+def _axis_names(kinds: Sequence[str]) -> str:
+    """From NRRD's kinds of axis, the fastest first. Four spatial axes, as ITK writes them, say nothing."""
+    spatial, names = iter("xyz"), ""
+    for kind in kinds:
+        names += next(spatial, "?") if kind in ("domain", "space") else {"time": "t", "???": "?"}.get(kind, "c")
+    return "" if "?" in names else names[::-1]
 
 
 def _dtype_named(name: str) -> type:

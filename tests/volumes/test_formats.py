@@ -325,6 +325,8 @@ def test_named_axes_are_followed_where_lengths_would_mislead(tmp_path, save):
         (named_zarr(FLOATS[:3], ["c", "y", "x"]), "one 2D image"),
         (named_tiff(CLASSES, "TZYX", imagej=True), "as time"),
         (named_tiff(CLASSES, "TZYX", ome=True), "as time"),
+        (lambda path: save_itk(path.with_suffix(".nrrd"), BYTES[..., :3], vector=True), "one 2D image"),
+        (lambda path: save_itk(path.with_suffix(".mha"), BYTES[..., :3], vector=True), "one 2D image"),
         (named_tiff(FLOATS, "XYZ"), "order xyz"),
         (lambda path: tifffile.imwrite(path, BYTES[..., :3], photometric="rgb"), "one 2D image with 3 colours"),
         (lambda path: Image.fromarray(BYTES[..., :4].copy()).save(path), "one 2D image with 4 colours"),
