@@ -46,3 +46,15 @@ def test_an_edited_module_is_loaded_again_and_shares_nothing_with_its_old_self(t
         (tmp_path / "edited.py").write_text(MODULE.format(level))
         mask = cache.run(sheetlab.load_strategy(tmp_path / "mine.yaml")).mask
         assert np.array_equal(mask.unpack(), level < RAMP)
+
+
+def test_nan_from_a_users_operation_is_not_taken_for_background(own_registry):
+    @sheetlab.operation
+    def stretched(probabilities: sheetlab.Probabilities) -> sheetlab.Probabilities:
+        with np.errstate(invalid="ignore"):
+            return probabilities / probabilities.max(axis=0)
+
+    strategy = Strategy("stretched", (Step.of("stretched"), Step.of("threshold")))
+    assert strategy(RAMP).any() and not strategy(0 * RAMP).any()
+    with pytest.raises(sheetlab.InputError, match="'stretched' returned NaN"):
+        strategy(RAMP * (np.arange(8) > 0).astype(np.float32))

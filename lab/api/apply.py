@@ -38,6 +38,7 @@ from ..workers.resources import fits_in_memory
 
 if TYPE_CHECKING:
     from ..scroll.source import Options
+    from ..volumes.pyramid import Frame
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,7 @@ def _apply_to_cases(
     with output.claim(predictions) as claim:
         masks = output.earlier_masks(claim, origin, listing)
         found = find_cases(listing, encoding=options["encoding"])
+        frame = _frame(found[0], output.names[found[0].id], voxel_size)
         tasks = {case.id: (case, claim.drafts / output.names[case.id]) for case in found}
         run = partial(_apply_to_case, recipe, made_with, voxel_size)
         results = map_cases(
@@ -151,7 +153,7 @@ def _apply_to_cases(
         masks |= {output.names[name]: result.inputs for name, result in results.items()}
         output.draft_record(claim, {**provenance, "masks": masks}, text)
         output.publish(claim, origin)
-    return Applied(output.path, output.record, results, tuple(listing.sources))
+    return Applied(output.path, output.record, results, tuple(listing.sources), frame.notes if frame else ())
 
 
 def _apply_to_store(
@@ -223,6 +225,15 @@ def _goes_in_blocks(stores: Sequence[Store], recipe: Recipe, out: Path, *, asked
     return needed or (bool(stores) and not problem and not fits_in_memory(voxels))
 
 
+def _frame(case: Case, name: str, voxel_size: float | None) -> "Frame | None":
+    """Only a zarr mask has one."""
+    if not name.lower().endswith(".zarr"):
+        return None
+    from ..volumes.pyramid import frame_of_case
+
+    return frame_of_case(case, voxel_size)
+
+
 def _apply_to_case(
     recipe: Recipe, made_with: Mapping[str, Any], voxel_size: float | None, task: tuple[Case, Path]
 ) -> AppliedCase:
@@ -233,11 +244,7 @@ def _apply_to_case(
     start = BitMask.above(cache.probabilities(chosen.fusion), 0.5)
     mask, uncovered = cache.run(chosen).mask, case.load_uncovered()
     del cache  # its volumes need not outlive the mask
-    frame = None
-    if path.suffix.lower() == ".zarr":
-        from ..volumes.pyramid import frame_of_case
-
-        frame = frame_of_case(case, voxel_size)
+    frame = _frame(case, path.name, voxel_size)
     write_mask(path, mask, {"strategy": chosen.to_data(), "inputs": inputs, **made_with}, frame)
     count = 0 if uncovered is None else int(uncovered.sum())
     return AppliedCase(chosen.name, mask.count() / mask.size, count, Effect.of(start, mask), inputs)

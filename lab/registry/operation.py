@@ -155,6 +155,9 @@ class Operation:
             wanted = f"a {'bool' if dtype == 'b' else 'float'} array of shape {probabilities.shape}"
             found = f"{result.dtype} {result.shape}" if isinstance(result, np.ndarray) else type(result).__name__
             raise InputError(f"the operation {self.name!r} must return {wanted}, not {found}")
+        # Any cut would take NaN for background. Of an empty volume, as 0 / 0 gives it, that is also what is meant.
+        if self.family == "user" and dtype == "f" and np.isnan(result.max()) and probabilities.any():
+            raise InputError(f"the operation {self.name!r} returned NaN; return probabilities from 0 to 1")
         return BitMask.pack(result) if self.gives == "mask" else read_only(np.ascontiguousarray(result, np.float32))
 
 

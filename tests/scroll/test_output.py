@@ -79,8 +79,9 @@ def test_the_voxel_size_is_the_levels(options, size):
     assert np.array_equal(read("again.zarr"), VALUES[::2, ::2, ::2] > 127)
 
 
-def test_the_command_ends_with_what_it_changed(cli):
-    done = cli("apply", store("p.zarr", VALUES), "--strategy", "raw", "--out", "m.zarr", "--block", 40, "--workers", 0)
+@pytest.mark.parametrize("block", [[], ["--block", 40]])
+def test_the_command_ends_with_what_it_changed(cli, block):
+    done = cli("apply", store("p.zarr", VALUES), "--strategy", "raw", "--out", "m.zarr", *block, "--workers", 0)
     assert f"{np.count_nonzero(VALUES > 127):,}" in done.stdout
     assert "--voxel-size" in done.stderr
 
