@@ -3,7 +3,7 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -78,12 +78,14 @@ class Sliding:
         mirrorings = _MIRRORINGS if self.mirror else _MIRRORINGS[:1]
         with naming("the model's output"):
             for corner, window in self.windows(volume):
-                answers = []
+                total = np.zeros(window.shape) if self.mirror else None
                 for flips in mirrorings:
-                    answer, axes = self._ask(network, np.flip(window, flips).copy())
+                    answer, axes = self._ask(network, np.flip(window, flips).copy() if self.mirror else window)
                     any_logits = any_logits or bool(self.activation and could_be_logits(answer))
-                    answers.append(np.flip(self._probabilities(answer, axes, encoding), flips))
-                stitcher.add(_mean(answers), corner)
+                    probabilities = self._probabilities(answer, axes, encoding)
+                    if total is not None:
+                        total += np.flip(probabilities, flips)
+                stitcher.add(probabilities if total is None else (total / len(mirrorings)).astype(np.float32), corner)
             if self.activation and not any_logits:
                 raise InputError(ACTIVATED_ALREADY)
         return stitcher.finish()[0]
@@ -105,12 +107,6 @@ class Sliding:
             return activate(answer, self.activation, axes)
         surface = answer[axes.index()]
         return decode(surface, encoding()) if surface.dtype.kind in "iu" or self.encoding else as_probabilities(surface)
-
-
-def _mean(answers: Sequence["Probabilities"]) -> "Probabilities":
-    if len(answers) == 1:
-        return answers[0]
-    return np.asarray(sum(answers, np.zeros(answers[0].shape)) / len(answers), np.float32)
 
 
 def _normalization(volume: NDArray[Any], how: str) -> tuple[np.float32, np.float32]:

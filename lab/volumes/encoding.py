@@ -33,8 +33,10 @@ _BITS_OF_ONE = 0x3F800000
 _BYTE_ENCODINGS = ("nonzero", "class1", "uint8")
 _HALF = 128  # a prediction with no byte this high has no surface, and is more likely something else
 _MOST_CLASSES = 8
-_MOST_JUMPS = 0.9  # of the changes between neighbours, the share that may be to or from 0
-_SAMPLED_SLICES = 8
+# Of the changes between neighbours, the share that may be to or from 0. Ids have fewer where their sheets touch, and
+# probabilities have more where the model is mostly certain.
+_MOST_JUMPS, _MOST_JUMPS_IF_SATURATED = 0.6, 0.9
+_SAMPLED_SLICES = 3
 _SURVEYED_VOXELS = 2**28
 ACTIVATIONS = ("sigmoid", "softmax")
 ACTIVATED_ALREADY = "holds probabilities or a mask already, not logits; leave --activation out"
@@ -66,22 +68,33 @@ class Summary:
     def of(cls, block: NDArray[Any]) -> "Summary":
         if block.dtype.kind not in "biuf":
             raise InputError(f"holds {block.dtype} values, not real numbers; save probabilities or a mask")
+        if block.dtype == np.uint8:
+            return cls._of_bytes(block)
         summary = cls(block.dtype, block.min().item(), block.max().item())
-        if block.dtype.kind == "f" and not np.array_equal(block, np.floor(block)):
-            return replace(summary, pattern="fractions")
-        if block.dtype != np.uint8 or summary.highest < _HALF or summary.lowest:
-            return summary
+        has_fractions = block.dtype.kind == "f" and not np.array_equal(block, np.floor(block))
+        return replace(summary, pattern="fractions") if has_fractions else summary
+
+    @classmethod
+    def _of_bytes(cls, block: NDArray[np.uint8]) -> "Summary":
+        # A few slices nearly always show probabilities for what they are, which spares passes over the whole.
         some_slices = block[:: max(1, len(block) // _SAMPLED_SLICES)]
-        if _is_graded(some_slices):
+        if some_slices.max() >= _HALF and _is_graded(some_slices, first_axis=1):
+            return cls(block.dtype, 0, int(some_slices.max()))
+        summary = cls(block.dtype, 0, int(block.max()))
+        if summary.highest < _HALF:
             return summary
-        if np.count_nonzero(block) == np.count_nonzero(block == summary.highest):
+        if not any(((plane != 0) & (plane != summary.highest)).any() for plane in np.atleast_2d(block)):
             return replace(summary, pattern="two values") if summary.highest == _FULL_SCALE["uint8"] else summary
-        return summary if _is_graded(block) else replace(summary, pattern="classes")
+        return summary if block.all() or _is_graded(block) else replace(summary, pattern="classes")
 
 
-def _is_graded(block: NDArray[np.uint8]) -> bool:
-    """Probabilities have many values, and pass through them. Classes and ids are few, or jump straight to 0."""
-    levels = np.flatnonzero(np.bincount(block.reshape(-1), minlength=2)[1:]) + 1
+def _is_graded(block: NDArray[np.uint8], first_axis: int = 0) -> bool:
+    """Probabilities have many values, and pass through them. Classes and ids are few, or jump straight to 0.
+
+    Voxels are neighbours along `first_axis` and the later ones.
+    """
+    counts = np.bincount(block.reshape(-1), minlength=256)
+    levels = np.flatnonzero(counts[1:]) + 1
     if len(levels) < 2:
         return False
     if len(levels) <= min(_MOST_CLASSES, block.size // 32):
@@ -90,11 +103,12 @@ def _is_graded(block: NDArray[np.uint8]) -> bool:
         is_spread = any(np.allclose(levels, np.round(levels / step) * step, atol=1) for step in steps)
         return bool(levels[0] >= _HALF / 2 and levels[-1] == _FULL_SCALE["uint8"] and not is_spread)
     changes = jumps = 0
-    for axis in range(block.ndim):
+    for axis in range(first_axis, block.ndim):
         values = block.swapaxes(0, axis)
         changes += int(np.count_nonzero(values[1:] != values[:-1]))
         jumps += int(np.count_nonzero((values[1:] == 0) != (values[:-1] == 0)))
-    return jumps <= _MOST_JUMPS * changes
+    is_saturated = 2 * counts[-2:].sum() > counts[1:].sum()
+    return jumps <= (_MOST_JUMPS_IF_SATURATED if is_saturated else _MOST_JUMPS) * changes
 
 
 def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None = None, *, apart: bool = False) -> str:

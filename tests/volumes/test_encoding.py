@@ -181,3 +181,10 @@ def test_sharp_and_soft_probabilities_in_bytes_are_read(sigma):
     wavy = np.abs((X + 3 * np.sin(Z / 3)) % 12 - 6) < 2
     volume = (255 * ndimage.gaussian_filter(wavy.astype(float), sigma)).astype(np.uint8)
     assert np.array_equal(as_probabilities(volume), (volume / 255).astype(np.float32))
+
+
+def test_the_ids_of_slanting_sheets_that_touch_are_refused():
+    number, depth = np.divmod(X + 2 * Z, 7)
+    ids = np.where((depth < 5) | (number % 3 == 0), 11 * number + 5, 0).astype(np.uint8)
+    with pytest.raises(InputError, match="look like classes or ids"):
+        as_probabilities(ids)
