@@ -2,10 +2,14 @@ from . import challenges as challenges
 from . import ops as ops
 from .api.analyze import analyze as analyze
 from .api.apply import apply as apply
+from .api.arrays import open_submission as open_submission
+from .api.arrays import read as read
+from .api.audit import audit as audit
 from .api.cache import ingest as ingest
 from .api.cache import predict as predict
 from .api.demo import demo as demo
 from .api.faults import locate_faults as locate_faults
+from .api.meter import Meter as Meter
 from .api.recommend import recommend as recommend
 from .api.score import score_cases as score_cases
 from .api.sweep import build_report as build_report
@@ -21,6 +25,7 @@ from .metrics.scorer import score as score
 from .plans.plan import load_strategy as load_strategy
 from .registry.operation import operation as operation
 from .registry.parameters import Range as Range
+from .report.figure import show as show
 from .search.run import Run as Run
 from .strategy.catalogue import list_operations as list_operations
 from .strategy.catalogue import list_strategies as list_strategies

@@ -1,7 +1,12 @@
-"""The errors that users are meant to read."""
+"""The errors that users are meant to read.
+
+A message reads "file: cause; remedy". It names options as Python does, in backticks: `encoding=`, `overwrite=True` or
+`sheetlab.ingest(fuse='mean')`. The command line turns those into its own flags when it prints them.
+"""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 
@@ -11,6 +16,16 @@ class SheetlabError(Exception):
 
 class InputError(SheetlabError, ValueError):
     """Bad input. The message names the file, the cause and, where there is one, the remedy."""
+
+
+@contextmanager
+def remedying(remedy: str, *, when: str) -> Iterator[None]:
+    """Give an `InputError` from the block another remedy, if its own mentions `when` and so is of no use here."""
+    try:
+        yield
+    except InputError as error:
+        cause, _, own = str(error).partition("; ")
+        raise InputError(f"{cause}; {remedy if when in own else own}" if own else cause) from None
 
 
 def plain_name(name: str) -> str:

@@ -10,7 +10,7 @@ from .description import MEASURES, MIDDLE, THRESHOLDS, CaseAnalysis, Outlier
 
 _FEWEST_CASES = 5
 _DEVIATIONS = 3.5 * 1.4826  # 3.5 standard deviations of a normal spread, in median absolute deviations
-_COUNTS = ("components", "tunnels", "cavities")
+_COUNTS = ("components", "tunnels", "cavities", "contacts")
 # In a very even set any difference is many deviations, so it must also be this large: as a ratio once an offset is
 # added, for amounts, and as a plain difference for the rest.
 _LEAST_RATIO = {

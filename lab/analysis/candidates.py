@@ -33,8 +33,8 @@ KEPT, DROPPED, ADDED = 3, 1, 2
 _SLICE_PIXELS = 384
 
 
-def try_strategies(strategies: Mapping[str, Strategy], case: Case) -> dict[str, Candidate]:
-    cache, candidates = StepCache(case.load_probabilities, case.id), {}
+def try_strategies(strategies: Mapping[str, Strategy], case: Case, cache: StepCache) -> dict[str, Candidate]:
+    candidates = {}
     depth, *sides = case.shape
     window = [1, *(min(side, _SLICE_PIXELS) for side in sides)]
     corner = [depth // 2, *((side - shown) // 2 for side, shown in zip(sides, window[1:], strict=True))]

@@ -9,10 +9,11 @@ from statistics import fmean
 from typing import Any
 
 from ..errors import SheetlabError
+from ..io.display import html_table
 from ..io.files import PathLike
 from ..io.tables import write_table
 from ..metrics.bootstrap import Gain
-from ..metrics.composite import MetricSettings, Score, feature_f1, mean_score
+from ..metrics.composite import TERMS, MetricSettings, Score, feature_f1, mean_score
 from ..metrics.diagnosis import differences_from_official, label_tunnels, limiting_factor, without_label_tunnels
 from ..morphology.features import checksum
 from ..strategy.cache import StepCache
@@ -42,6 +43,10 @@ class StrategyScores:
     def mean(self) -> Score:
         return mean_score(self.cases.values())
 
+    def _repr_html_(self) -> str:
+        rows = [[case, *score.terms] for case, score in self.cases.items()]
+        return html_table(["case", *TERMS], [*rows, ["mean", *self.mean.terms]])
+
     @property
     def faults(self) -> list[float]:
         """For each of TopoScore's dimensions, how many predicted features of a case have no match, on average."""
@@ -61,6 +66,17 @@ class Comparison:
 
     def __getitem__(self, name: str) -> StrategyScores:
         return self.strategies[name]
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {', '.join(f'{name} {self[name].mean.score:.4f}' for name in self.strategies)}>"
+
+    def _repr_html_(self) -> str:
+        header = [f"mean of {len(self[self.best].cases)}", *TERMS, "against the best", "verdict"]
+        rows = []
+        for name, result in self.strategies.items():
+            gain = None if name == self.best else self.gain(name)
+            rows.append([name, *result.mean.terms, gain and f"{gain.gain:+.4f}", gain and gain.verdict])
+        return html_table(header, rows, [self.limiting_factor, *self.notes])
 
     @cached_property
     def best(self) -> str:

@@ -4,14 +4,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..kernels.bits import BitMask, Probabilities
+from ..kernels.components import label as find_components
+from ..kernels.flooding import watershed
 from ..kernels.histograms import Tally
 from ..kernels.topology import Topology
-from ..metrics.composite import MetricSettings
 from ..metrics.scorer import PreparedLabel
 from ..morphology.features import NOTICED, SURE, kind_of, prediction_measures
+from ..sheets.tunnels import add_apart
+from ..strategy.catalogue import named_strategy
 from ..strategy.evaluate import Evaluator
-from ..volumes.cases import Case
-from .description import HISTOGRAM_BINS, MIDDLE, THRESHOLDS, Calibration, CaseAnalysis, Cut, Picture, Region
+from .description import HISTOGRAM_BINS, MIDDLE, THRESHOLDS, Calibration, CaseAnalysis, Cut, Picture, Region, Repaired
 
 _CELL = 8  # one byte of a packed row
 _REGION_CELLS = 4  # gudhi takes a second on a box twice as wide
@@ -19,9 +21,8 @@ _DIAGRAM_POINTS = 200
 _PICTURE_PIXELS = 160
 
 
-def describe_case(case: Case) -> CaseAnalysis:
-    evaluator = Evaluator(case, MetricSettings())
-    probabilities = evaluator.cache.probabilities()
+def describe_case(evaluator: Evaluator) -> CaseAnalysis:
+    case, probabilities = evaluator.case, evaluator.cache.probabilities()
     scorer = evaluator.scorer if case.label else None
 
     cuts: list[Cut] = []
@@ -30,6 +31,8 @@ def describe_case(case: Case) -> CaseAnalysis:
         cuts.append(Cut(threshold, mask.count() / mask.size, *Topology(mask).betti, scorer(mask) if scorer else None))
     middle = cuts[MIDDLE]
     topology = {"components": middle.components, "tunnels": middle.tunnels, "cavities": middle.cavities}
+    sheets = evaluator.cache.run(named_strategy("default")).mask
+    topology["contacts"] = count_contacts(BitMask.above(probabilities, 0.5), sheets, probabilities)
 
     tally, confident = Tally.of(probabilities), BitMask.above(probabilities, SURE)
     ambiguous = BitMask.above(probabilities, NOTICED) - confident
@@ -45,10 +48,17 @@ def describe_case(case: Case) -> CaseAnalysis:
         confident=confident.count() / confident.size,
         ambiguous=ambiguous.count() / confident.size,
         cuts=tuple(cuts),
+        default=Repaired(*Topology(sheets).betti, scorer(sheets) if scorer else None),
         picture=_picture(probabilities, confident, ambiguous, z),
         region=region,
         calibration=_calibration(probabilities, scorer.label) if scorer else None,
     )
+
+
+def count_contacts(mask: BitMask, sheets: BitMask, probabilities: Probabilities) -> int:
+    """In how many places `mask` joins two components of `sheets`: where they meet, as they grow through it."""
+    grown = watershed(sheets, probabilities, mask)
+    return find_components(mask - add_apart(grown, mask - grown), 26).count
 
 
 def most_ambiguous_region(probabilities: Probabilities, ambiguous: BitMask) -> Region:

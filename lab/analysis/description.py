@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean, median
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..io.display import html_table
 from ..io.tables import write_table
 from ..metrics.composite import Score
 from ..morphology.features import NOTICED as NOTICED
@@ -40,6 +42,7 @@ MEASURES = {
     "components": Measure("Components", "Face-connected pieces at 0.5.", ",.0f"),
     "tunnels": Measure("Tunnels", "Holes through sheets and loops between them, at 0.5.", ",.0f"),
     "cavities": Measure("Cavities", "Enclosed voids at 0.5.", ",.0f"),
+    "contacts": Measure("Contacts", "Places where the mask at 0.5 joins two of the sheets that default finds.", ",.0f"),
 }
 """The single figures of a case, in the order of the CSV's columns."""
 
@@ -56,6 +59,17 @@ class Cut:
     cavities: int
     score: Score | None
     """With labels. The four scores are its `score`, `topo_score`, `surface_dice` and `voi_score`."""
+
+
+@dataclass(frozen=True)
+class Repaired:
+    """What the strategy `default` makes of a case."""
+
+    components: int
+    tunnels: int
+    cavities: int
+    score: Score | None
+    """With labels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +139,7 @@ class CaseAnalysis:
     """The share of the volume that is ambiguous."""
     cuts: tuple[Cut, ...]
     """One for each of `THRESHOLDS`."""
+    default: Repaired
     picture: Picture
     region: Region | None
     """None if no voxel is ambiguous, or all are the same."""
@@ -196,6 +211,39 @@ class Analysis:
     def __getitem__(self, case: str) -> CaseAnalysis:
         return {analysis.id: analysis for analysis in self.cases}[case]
 
+    @property
+    def default_score(self) -> float | None:
+        """With labels, the mean score of the strategy `default`."""
+        scores = [case.default.score.score for case in self.cases if case.default.score]
+        return fmean(scores) if scores else None
+
+    @property
+    def with_default(self) -> str:
+        """What the strategy `default` would give, in a sentence or two."""
+        changes = [
+            f"{name} from {median(case.measures[name] for case in self.cases):,.0f} "
+            f"to {median(getattr(case.default, name) for case in self.cases):,.0f}"
+            for name in ("components", "tunnels", "cavities")
+        ]
+        text = f"The strategy default would take a typical case's {changes[0]}, its {changes[1]} and its {changes[2]}."
+        if self.mean_scores:
+            text += f" It would score {self.default_score:.4f}, against {self.mean_scores[MIDDLE].score:.4f} at 0.5."
+        return text
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """A header, and each measure's lowest, median and highest value."""
+        rows = []
+        for name, measure in MEASURES.items():
+            values = [case.measures[name] for case in self.cases]
+            rows.append([measure.title, *(format(pick(values), measure.format) for pick in (min, median, max))])
+        return ["1 case" if len(self.cases) == 1 else f"{len(self.cases)} cases", "lowest", "median", "highest"], rows
+
+    def __repr__(self) -> str:
+        return f"<Analysis of {len(self.cases)} cases: {self.advice.reason}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(*self.table(), [self.with_default, self.advice.reason, *self.notes])
+
 
 _Row = dict[str, object]
 
@@ -222,7 +270,10 @@ def _case_row(case: CaseAnalysis) -> _Row:
     row |= {name: case.measures[name] for name in MEASURES}
     row |= {"confident": case.confident, "ambiguous": case.ambiguous}
     row |= zip(("region_z", "region_y", "region_x"), case.region.corner if case.region else [None] * 3, strict=True)
+    row |= {f"default_{name}": getattr(case.default, name) for name in ("components", "tunnels", "cavities")}
     row |= _scores(case.cuts[MIDDLE].score)
+    if case.default.score:
+        row["default_score"] = case.default.score.score
     if case.calibration and (best := case.best_cut) and best.score:
         row |= {"best_threshold": best.threshold, "best_score": best.score.score}
         row |= {"calibration_error": case.calibration.error}

@@ -26,9 +26,10 @@ from ..errors import InputError
 from ..io.claim import Claim, Kind, claim_folder
 from ..io.documents import write_yaml
 from ..io.files import PathLike
-from ..metrics.composite import mean_score
+from ..metrics.composite import MetricSettings, mean_score
 from ..strategy.catalogue import find_strategy
 from ..strategy.chain import Strategy
+from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case, Cases, find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources, find_predictions, find_stores, is_remote, single_store
 from ..volumes.stored import path_or_url
@@ -143,7 +144,8 @@ def _publish(analysis: Analysis, claim: Claim, config: Path) -> None:
 
 
 def _study(strategies: Mapping[str, Strategy], case: Case) -> tuple[CaseAnalysis, dict[str, Candidate]]:
-    return describe_case(case), try_strategies(strategies, case)
+    evaluator = Evaluator(case, MetricSettings())
+    return describe_case(evaluator), try_strategies(strategies, case, evaluator.cache)
 
 
 def _analyze(

@@ -176,7 +176,7 @@ def _apply_to_store(
     from ..volumes.pyramid import write_mask_metadata
 
     asked = (block, options.region, options.level) != (None, None, None)
-    case, stores = find_stores(predictions, cases, "working block by block" if asked else "--activation or --mask")
+    case, stores = find_stores(predictions, cases, "working block by block" if asked else "`activation=` or `mask=`")
     output = MaskOutput.of(out, [case], format)
     for fusion in fusions_of(recipe):
         require_fusion(fusion, stores)
@@ -214,7 +214,7 @@ def _goes_in_blocks(stores: Sequence[Store], recipe: Recipe, out: Path, *, asked
     """Where blocks are `asked` for or there is no other way, whatever stands in their way is an error."""
     problem = None
     if out.suffix.lower() != ".zarr":
-        problem = f"writes one zarr volume; give an --out that ends in .zarr, not {out}"
+        problem = f"writes one zarr volume; give an `out=` that ends in .zarr, not {out}"
     elif not isinstance(recipe, Strategy):
         problem = "runs one strategy, but a plan picks one for each whole cube; name the strategy to run"
     needed = asked or any(store.array.size > MAX_VOXELS or store.array.nchunks > MAX_CHUNKS for store in stores)

@@ -78,12 +78,12 @@ def ingest(
     if not paths:
         raise InputError("no source of predictions is given")
     if shape is not None and not stitch:
-        raise InputError("--shape is the size of a stitched volume; add --stitch, or leave it out")
+        raise InputError("`shape=` is the size of a stitched volume; add `stitch=True`, or leave it out")
     if activation and encoding:
-        raise InputError("logits have no encoding; give --activation or --encoding, not both")
+        raise InputError("logits have no encoding; give `activation=` or `encoding=`, not both")
     if sorted(transpose) != [0, 1, 2]:
-        raise InputError(f"--transpose takes 0, 1 and 2 in some order, such as 2,1,0, not {list(transpose)}")
-    size = None if shape is None else as_shape("--shape", shape)
+        raise InputError(f"`transpose=` takes 0, 1 and 2 in some order, such as 2,1,0, not {list(transpose)}")
+    size = None if shape is None else as_shape("`shape=`", shape)
     fusion = _fusion(fuse, weights, list(paths))
     conversion = Conversion(
         known_activation(activation), known_encoding(encoding), fusion, stitch, size, channel, tuple(transpose)
@@ -100,7 +100,7 @@ def ingest(
 def _fusion(how: str | None, weights: Sequence[float] | None, sources: Sequence[str]) -> Fusion | None:
     if how is None:
         if weights is not None:
-            raise InputError("--weights needs --fuse, to say how the sources are fused")
+            raise InputError("the sources' weights need `fuse=`, to say how they are fused")
         return None
     if weights is not None and len(weights) != len(sources):
         raise InputError(f"{len(weights)} weights for {len(sources)} sources; give one each for {', '.join(sources)}")
@@ -173,7 +173,7 @@ def predict(
 def _window(given: int | Sequence[int] | None, model: Model) -> Shape:
     if given is None:
         return model.window or _DEFAULT_WINDOW
-    window = as_shape("--window", [given] if isinstance(given, int) else given)
+    window = as_shape("`window=`", [given] if isinstance(given, int) else given)
     if model.window not in (None, window):
-        raise InputError(f"{model.name}: was exported for windows of {shape_text(model.window)}; leave --window out")
+        raise InputError(f"{model.name}: was exported for windows of {shape_text(model.window)}; leave `window=` out")
     return window

@@ -53,7 +53,7 @@ def recommend(
     found = find_cases(predictions, only=cases, encoding=encoding)
     if len(found) > MAX_CASES:
         raise InputError(
-            f"{len(found):,} cases are over a plan's limit of {MAX_CASES:,}; pick some with --cases, "
+            f"{len(found):,} cases are over a plan's limit of {MAX_CASES:,}; pick some with `cases=`, "
             "and the plan will choose for the others when it is applied"
         )
     if run is None:

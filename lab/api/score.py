@@ -80,7 +80,7 @@ def score_cases(
     recipes = _load(given)
     planned = any(isinstance(recipe, Plan) for recipe in recipes.values())
     if steps and planned:
-        raise InputError("--steps needs one chain for all cases, which a plan is not; name one of its strategies")
+        raise InputError("`steps=True` needs one chain for all cases, which a plan is not; name one of its strategies")
     if verify:
         require_official()
     listing = find_predictions(predictions, cases, channel)

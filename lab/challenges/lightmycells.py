@@ -209,7 +209,7 @@ def rank(teams: Mapping[str, Result], *, by_matrix: bool = False) -> list[Standi
             raise InputError(f"teams are ranked on the same inputs, but {first} and {team} differ in {some(odd)}")
     columns = list(costs[first])
     if not columns:
-        raise InputError("the matrix is empty; ranking by it needs --focus")
+        raise InputError("the matrix is empty; ranking by it needs `focus=`")
     ranks = rankdata([[costs[team][column] for column in columns] for team in teams], axis=0)
     places = rankdata(ranks.sum(axis=1), method="min")
     standings = [

@@ -103,7 +103,7 @@ def score(
     task = _named_task(Path(predictions), text, task)
     if task is None:
         task = _nearest_task(predictions, text, truth)
-        readings.append(f"the task is taken to be {task}, whose truth the values resemble; --task sets it")
+        readings.append(f"the task is taken to be {task}, whose truth the values resemble; `task=` sets it")
     columns = TASKS[task]
     actual = _truth(truth, task)
     rows = paired_rows(_submission(predictions, text, task), actual, "ID")
@@ -175,7 +175,7 @@ def _nearest_task(predictions: PathLike, text: str, truth: PathLike) -> str:
     def profile(rows: dict[str, Row], task: str) -> Floats:
         return np.sort(_values(list(rows.values()), TASKS[task]).mean(axis=0))
 
-    advice = "give --task motility or --task morphology"
+    advice = "give `task='motility'` or `task='morphology'`"
     try:
         truths = {task: profile(_truth(truth, task), task) for task in TASKS}
     except InputError as error:
@@ -291,7 +291,7 @@ def fastest_sperm(
         raise InputError(f"{tracks}: the positions are too large to measure")
     readings = ["a track is straight steps between its successive points, and ends with its viewpoint"]
     if not lengths:
-        readings.append("a video lasts from its first tracked frame to its last; --lengths gives the true lengths")
+        readings.append("a video lasts from its first tracked frame to its last; `lengths=` gives the true lengths")
     winners = {video: _winners(found) for video, found in measured.items()}
     return Fastest(overall, winners, "micrometres/s" if scale else "pixels/s", readings)
 

@@ -97,11 +97,11 @@ def score(
     warnings: list[str] = []
     if lone:
         if not named and len(truths) > 1:
-            raise InputError(f"{predictions}: its name does not say which task it is for; give --task")
+            raise InputError(f"{predictions}: its name does not say which task it is for; give `task=`")
         claims = [Text(str(estimates), read_text(estimates))] if estimates else []
         entries = {named or next(iter(truths)): [Text(str(predictions), read_text(predictions)), *claims]}
     elif estimates:
-        raise InputError(f"{predictions}: a submission holds its own estimates; --estimates goes with a lone CSV")
+        raise InputError(f"{predictions}: a submission holds its own estimates; `estimates=` goes with a lone CSV")
     else:
         entries, warnings = _read_submission(predictions)
 
@@ -177,7 +177,7 @@ def _score_task(task: str, files: list[Text], truth: Path, seed: int) -> TaskRes
     predicted = paired_rows(_labels(*files[0]), actual, "SID")
     p, t = ([row.number("Label") for row in rows] for rows in (predicted, actual.values()))
     if task == "binary":
-        remedy = "(for the other task, give --task continuous)"
+        remedy = "(for the other task, give `task='continuous'`)"
         for row, value in zip(actual.values(), t, strict=True):
             if value not in (0, 1):
                 raise InputError(f"{row.where}: a binary label must be 0 or 1, found {row['Label']} {remedy}")

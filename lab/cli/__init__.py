@@ -5,12 +5,13 @@ A command imports what it runs inside its function, so that `--help` stays insta
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, catalogue, challenge, demo, score, sweep, volumes
-from .output import complain
+from . import analyze, audit, catalogue, challenge, demo, score, sweep, volumes
+from .output import complain, say
 
 app = typer.Typer(
     help="Find the best post-processing for 3D predictions of papyrus surfaces.",
@@ -19,6 +20,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"sheetlab {version('sheetlab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(demo.demo)
 app.command()(score.score)
 app.command()(catalogue.operations)
@@ -28,6 +48,7 @@ app.command()(sweep.rerank)
 app.command()(sweep.report)
 app.add_typer(challenge.app, name="challenge")
 app.command()(analyze.analyze)
+app.command()(audit.audit)
 app.command()(analyze.recommend)
 app.command()(volumes.apply)
 app.command()(volumes.ingest)

@@ -23,7 +23,8 @@ def analyze(
     encoding: Encoding = None,
     channel: Channel = None,
     strategies: Annotated[
-        list[str] | None, Option("--strategy", metavar="S", help="Compare this strategy without labels. Repeat it.")
+        list[str] | None,
+        Option("--strategy", "-s", metavar="S", help="Compare this strategy without labels. Repeat it."),
     ] = None,
     region: Region = None,
     level: Level = None,
@@ -34,29 +35,22 @@ def analyze(
     scheduler: Scheduler = None,
 ) -> None:
     """Describe predictions, flag outlying cases, and name the family of strategies to sweep."""
-    from statistics import median
-
     from ..analysis import candidates
-    from ..analysis.description import MEASURES, MIDDLE, THRESHOLDS
+    from ..analysis.description import MIDDLE, THRESHOLDS
     from ..api.analyze import CASES_TABLE, PAGE, STRATEGIES_TABLE, THRESHOLDS_TABLE, analyze
 
     parsed: dict[str, Any] = {"strategies": strategies or None}
     analysis = analyze(**context.params | parsed)
     for text in analysis.notes:
         note(text)
-    rows = []
-    for name, measure in MEASURES.items():
-        values = [case.measures[name] for case in analysis.cases]
-        rows.append([measure.title, *(format(pick(values), measure.format) for pick in (min, median, max))])
-    print_table(
-        ["1 case" if len(analysis.cases) == 1 else f"{len(analysis.cases)} cases", "lowest", "median", "highest"], rows
-    )
+    print_table(*analysis.table())
     say()
     if analysis.mean_scores:
         means = [score.score for score in analysis.mean_scores]
         best = means.index(max(means))
         better = f"{means[best]:.4f} at {THRESHOLDS[best]}" if means[best] > means[MIDDLE] else "no other cut beats it"
         say(f"The mean score is {means[MIDDLE]:.4f} at 0.5, and {better}.")
+    say(analysis.with_default)
     for outlier in analysis.outliers[:_OUTLIERS_SHOWN]:
         say(f"Look at {outlier.case}. {' '.join(outlier.reasons)}")
     if len(analysis.outliers) > _OUTLIERS_SHOWN:

@@ -1,12 +1,14 @@
 """`sheetlab operations` and `sheetlab strategies`."""
 
+from inspect import getdoc
 from itertools import groupby
 from math import inf
 from textwrap import fill
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
+from ..errors import known_name
 from .options import Json
 from .output import print_json, say
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def operations(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Describe this operation alone, in full.")] = None,
     module: Annotated[
         list[str] | None, Option(metavar="FILE", help="Run this Python module, and list its operations too.")
     ] = None,
@@ -25,6 +28,14 @@ def operations(
     from ..strategy.catalogue import list_operations
 
     listed = list_operations(module or ())
+    if name:
+        by_name = {operation.name: operation for operation in listed}
+        operation = by_name[known_name("operation", name, by_name)]
+        if json:
+            print_json(_operation_data(operation))
+        else:
+            _say_operation(operation)
+        return
     if json:
         print_json([_operation_data(operation) for operation in listed])
         return
@@ -37,13 +48,34 @@ def operations(
             say()
 
 
-def strategies(json: Json = False) -> None:
-    """List the named strategies, with their steps."""
-    from ..strategy.catalogue import list_strategies
+def _say_operation(operation: "Operation") -> None:
+    from ..strategy.chain import Step
 
-    listed = list_strategies()
+    say(f"{operation.name} ({operation.takes} -> {operation.gives})\n")
+    for paragraph in (getdoc(operation.function) or "").split("\n\n"):
+        say(fill(" ".join(paragraph.split()), 100) + "\n")
+    for parameter in operation.parameters.values():
+        say(f"  {describe(parameter)}")
+    values = Step.of(operation.name).parameters
+    in_yaml = ", ".join(
+        f"{key}: {str(value).lower() if isinstance(value, bool) else value}" for key, value in values.items()
+    )
+    in_python = [*operation.input_kinds, *(f"{key}={value!r}" for key, value in values.items())]
+    say(f"\nIn a strategy file:  - {operation.name}" + (f": {{{in_yaml}}}" if values else ""))
+    say(f"In Python:           sheetlab.ops.{operation.name}({', '.join(in_python)})")
+
+
+def strategies(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Describe this strategy alone.")] = None,
+    json: Json = False,
+) -> None:
+    """List the named strategies, with their steps."""
+    from ..strategy.catalogue import list_strategies, named_strategy
+
+    listed = [named_strategy(name)] if name else list_strategies()
     if json:
-        print_json([{**strategy.to_data(), "family": strategy.family} for strategy in listed])
+        data = [{**strategy.to_data(), "family": strategy.family} for strategy in listed]
+        print_json(data[0] if name else data)
         return
     for family, members in groupby(listed, lambda strategy: strategy.family):
         say(f"{family.upper()}\n")

@@ -197,7 +197,9 @@ def picai(
     strict: Annotated[bool, Option("--strict", help="Refuse every map that breaks the challenge's rule.")] = False,
     cases: Cases = None,
     case_scores: Annotated[Path | None, Option(metavar="FILE", help="For AUROC: JSON, or a CSV of id, score.")] = None,
-    weights: Annotated[Path | None, Option(metavar="FILE", help="Case weights: JSON, or a CSV of id, weight.")] = None,
+    weights: Annotated[
+        Path | None, Option("--case-weights", metavar="FILE", help="JSON, or a CSV of id, weight.")
+    ] = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the PR and FROC curves: PNG, SVG or PDF.")] = None,
     seed: Seed = 0,
     json: Json = False,

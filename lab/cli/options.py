@@ -6,11 +6,13 @@ An option has the name of its keyword in the Python call, so a command can pass 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from ..errors import InputError
 
 Predictions = Annotated[Path, Argument(metavar="PREDICTIONS", help="A volume, or a folder of volumes.")]
+Labels = Annotated[Path | None, Option("--labels", metavar="LABELS", help="A label, or a folder of labels.")]
+LabelsArgument = Annotated[Path | None, Argument(metavar="LABELS", help="The same as --labels.", show_default=False)]
 Workers = Annotated[
     int | None, Option(min=0, help="Worker processes; 0 runs in this one. By default, as CPUs and memory allow.")
 ]
@@ -42,6 +44,13 @@ VoiTransform = Annotated[str | None, Option(help="one_over_one_plus, which is of
 
 _SETTING_OF_OPTION = {"weights": "combine_weights", "tolerance": "surface_tolerance"}
 _COUNT_OF_NUMBERS = {"weights": 3, "spacing": 3, "topo_weights": 3, "dims": None}
+
+
+def given_labels(argument: Path | None, option: Path | None) -> Path:
+    """Every command takes `--labels`. Those that cannot do without labels also take them as an argument."""
+    if (argument is None) == (option is None):
+        raise BadParameter("give the labels once: as an argument, or with --labels", param_hint="LABELS")
+    return argument or option or Path()
 
 
 def metric_settings(**given: Any) -> dict[str, Any]:

@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..metrics.bootstrap import Gain
 
+from ..io.display import cell_text
+
 _NUMBER = re.compile(r"[-+]?\d[\d,.]*")
+_KEYWORD = re.compile(r"`([a-z_]+)=([^`]*)`")
+_CALL = re.compile(r"`sheetlab\.([a-z_]+)(?:\(([^`]*)\))?`")
+_COMMAND_LINE_NAMES = {"build_report": "report", "score_cases": "score", "extractor": "extract"}
 
 
 def printable(text: str) -> str:
@@ -22,7 +27,21 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(printable(with_flags(text)), file=sys.stderr)
+
+
+def with_flags(text: str) -> str:
+    """The library's messages name options as Python does. This gives the same words as they are typed in a shell."""
+
+    def flag(keyword: re.Match[str]) -> str:
+        name, value = _COMMAND_LINE_NAMES.get(keyword[1], keyword[1]).replace("_", "-"), keyword[2].strip("'()")
+        return f"--{name}" if value in ("", "True", "...") else f"--{name} {value}"
+
+    def command(call: re.Match[str]) -> str:
+        options = _KEYWORD.sub(flag, f" `{call[2]}`") if call[2] else ""
+        return f"`sheetlab {_COMMAND_LINE_NAMES.get(call[1], call[1])}{options}`"
+
+    return _KEYWORD.sub(flag, _CALL.sub(command, text))
 
 
 def complain(text: str) -> None:
@@ -66,6 +85,4 @@ def signed(value: float | None) -> str:
 
 
 def _cell(value: object) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
+    return printable(cell_text(value))

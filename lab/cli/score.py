@@ -4,14 +4,13 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from . import options
 from .output import note, print_gains, print_json, print_table, say
 
 if TYPE_CHECKING:
     from ..analysis.comparison import Comparison, StrategyScores
-    from ..metrics.composite import Score
 
 _TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
 _FAULTS = ("strays", "tunnels", "cavities")
@@ -34,7 +33,8 @@ _PASSED_ON = (
 def score(
     context: Context,
     predictions: options.Predictions,
-    labels: Annotated[Path, Argument(metavar="LABELS", help="A label volume, or a folder of them.")],
+    labels_argument: options.LabelsArgument = None,
+    labels: options.Labels = None,
     strategy: Annotated[
         list[str] | None,
         Option(
@@ -78,6 +78,7 @@ def score(
     from ..strategy.chain import Step, Strategy
     from ..workers.pool import CasesFailed
 
+    labels = options.given_labels(labels_argument, labels)
     settings = options.metric_settings(**{name: context.params[name] for name in _METRIC_OPTIONS.split()})
     ignored = None if ignore_label.lower() == "none" else options.numbers("--ignore-label", ignore_label, 1)
     settings["ignore_label"] = ignored[0] if ignored else None
@@ -90,7 +91,7 @@ def score(
         comparison = score_cases(predictions, labels, strategies or "raw", **passed_on, **settings)
     except CasesFailed as failure:
         if failure.results and not as_json:
-            rows = [[case, name, *_terms(s)] for case, scores in failure.results.items() for name, s in scores.items()]
+            rows = [[case, name, *s.terms] for case, scores in failure.results.items() for name, s in scores.items()]
             print_table(["case", "strategy", *_TERMS], rows, title="The cases that did not fail:")
         raise
     for text in comparison.notes:
@@ -103,18 +104,14 @@ def score(
         _print_comparison(comparison)
 
 
-def _terms(score: "Score") -> list[float]:
-    return [score.score, score.surface_dice, score.voi_score, score.topo_score]
-
-
 def _print_cases(comparison: "Comparison") -> None:
     results = comparison.strategies
     cases = results[comparison.best].cases
     if len(results) > 1:
-        rows = [[case, name, *_terms(results[name].cases[case])] for case in cases for name in results]
+        rows = [[case, name, *results[name].cases[case].terms] for case in cases for name in results]
         print_table(["case", "strategy", *_TERMS], rows)
     else:
-        print_table(["case", *_TERMS], [[case, *_terms(score)] for case, score in cases.items()])
+        print_table(["case", *_TERMS], [[case, *score.terms] for case, score in cases.items()])
     say()
 
 
@@ -122,7 +119,7 @@ def _print_comparison(comparison: "Comparison") -> None:
     results, best = comparison.strategies, comparison.best
     several, cases = len(results) > 1, results[best].cases
     means = [
-        [name, *_terms(result.mean), *(f"{count:.1f}" for count in result.faults), f"{result.seconds:.2f}"]
+        [name, *result.mean.terms, *(f"{count:.1f}" for count in result.faults), f"{result.seconds:.2f}"]
         for name, result in results.items()
     ]
     print_table([f"mean of {len(cases)}", *_TERMS, *(_FAULTS[k] for k in comparison.settings.dims), "s/case"], means)
@@ -148,9 +145,9 @@ def _print_comparison(comparison: "Comparison") -> None:
 
 def _print_steps(name: str, result: "StrategyScores") -> None:
     (start, before), *steps = result.steps
-    rows: list[list[object]] = [[start, *_terms(before.score), None]]
+    rows: list[list[object]] = [[start, *before.score.terms, None]]
     for step, after in steps:
-        gains = [new - old for new, old in zip(_terms(after.score), _terms(before.score), strict=True)]
+        gains = [new - old for new, old in zip(after.score.terms, before.score.terms, strict=True)]
         rows.append([step, *(f"{gain:+.4f}" for gain in gains), f"{after.seconds:.3f}"])
         before = after
     print_table([f"what each step of {name} adds", *_TERMS, "s/case"], rows)

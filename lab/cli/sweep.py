@@ -23,7 +23,7 @@ def sweep(
     ],
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder. The same command resumes or extends it.")],
     predictions: Annotated[Path | None, Option(metavar="P", help="A volume, or a folder of volumes.")] = None,
-    labels: Annotated[Path | None, Option(metavar="L", help="A label volume, or a folder of them.")] = None,
+    labels: options.Labels = None,
     trials: Annotated[int | None, Option(metavar="N", help="How many in all, besides the baselines.")] = None,
     time_budget: Annotated[float | None, Option(metavar="SECONDS", help="Draw trials for this much longer.")] = None,
     max_seconds: Annotated[

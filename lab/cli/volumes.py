@@ -37,7 +37,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Redo every case, even on
 def apply(
     context: Context,
     predictions: Predictions,
-    strategy: Annotated[str, Option(metavar="S", help="A registered name, a strategy file or a plan.")],
+    strategy: Annotated[str, Option("--strategy", "-s", metavar="S", help="A name, a strategy file or a plan.")],
     out: Annotated[Path, Option(metavar="PATH", help="A folder, submission.zip or, for one case, a .tif or .zarr.")],
     format: Annotated[
         str | None, Option(metavar="tif|zarr", help="What a folder is filled with; tif by default.")
@@ -93,7 +93,9 @@ def ingest(
     fuse: Annotated[
         str | None, Option(metavar="HOW", help="Fuse the sources, each a model: mean, logit, geometric, max or min.")
     ] = None,
-    weights: Annotated[str | None, Option(metavar="W,W,...", help="A fusion weight for each source.")] = None,
+    weights: Annotated[
+        str | None, Option("--source-weights", metavar="W,W,...", help="A fusion weight for each source.")
+    ] = None,
     activation: Activation = None,
     stitch: Annotated[bool, Option("--stitch", help="The files are patches, named like ID_z0_y96_x96.npy.")] = False,
     shape: Annotated[
@@ -109,7 +111,7 @@ def ingest(
     """Convert, fuse or stitch predictions into the zarr cache."""
     from ..api.cache import ingest
 
-    parsed: dict[str, Any] = {"weights": numbers("--weights", weights), "shape": numbers("--shape", shape)}
+    parsed: dict[str, Any] = {"weights": numbers("--source-weights", weights), "shape": numbers("--shape", shape)}
     parsed["transpose"] = numbers("--transpose", transpose, 3)
     _say_cached(ingest(**context.params | parsed))
 

@@ -117,6 +117,10 @@ class Components:
         aligned = self._draw(keep, (z0, y0, x0 // 64), (z1 - z0, y1 - y0, length), 64 * length)
         return aligned.window((0, 0, x0 % 64), (z1 - z0, y1 - y0, x1 - x0))
 
+    def points(self, component: int) -> Indices:
+        """(n, 3): one component's voxels."""
+        return np.asarray(self.cut_out(component).points() + self.boxes[component, 0])
+
     def _draw(self, keep: Mask, corner: Shape, shape: tuple[int, ...], width: int) -> BitMask:
         words = _select(self.mask.words, self.first, self.labels, keep, corner, np.empty(shape, np.uint64))
         return BitMask(words, width)

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic
 from pydantic import Field
 
 from ..errors import InputError
+from ..io.display import html_table
 from ..io.documents import Schema
 
 _NotNegative = Annotated[float, Field(ge=0, strict=True)]
@@ -17,8 +18,20 @@ _Positive = Annotated[float, Field(gt=0, strict=True)]
 _Weights = tuple[_NotNegative, _NotNegative, _NotNegative]
 
 
+TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
+FEATURES = ("components", "tunnels", "cavities")
+"""What TopoScore counts, by dimension."""
+
 Counts = tuple[int, int, int]
 """Matched, predicted and label features."""
+
+
+class FeatureCounts(NamedTuple):
+    """How many features of one kind the prediction and the label have, and how many of them are matched."""
+
+    matched: int
+    predicted: int
+    label: int
 
 
 class MetricSettings(Schema):
@@ -77,7 +90,9 @@ class Score:
     voi_split, voi_merge : float
         The two halves of the variation of information, in bits.
     counts : tuple
-        (matched, predicted, label) for each dimension scored: components, tunnels, cavities.
+        (matched, predicted, label) for each dimension that was scored.
+    components, tunnels, cavities : FeatureCounts
+        The same by name, as in `score.tunnels.predicted`.
     """
 
     score: float
@@ -106,6 +121,35 @@ class Score:
 
     def to_data(self) -> dict[str, Any]:
         return asdict(self)
+
+    @property
+    def components(self) -> FeatureCounts:
+        return self._named(0)
+
+    @property
+    def tunnels(self) -> FeatureCounts:
+        return self._named(1)
+
+    @property
+    def cavities(self) -> FeatureCounts:
+        return self._named(2)
+
+    def _named(self, dimension: int) -> FeatureCounts:
+        if len(self.counts) < len(FEATURES):
+            raise AttributeError("only some `dims` were scored; read them from `counts`, in that order")
+        return FeatureCounts(*self.counts[dimension])
+
+    def _repr_html_(self) -> str:
+        terms = html_table(TERMS, [self.terms])
+        if len(self.counts) < len(FEATURES):
+            return terms
+        rows = [[name, *counts] for name, counts in zip(FEATURES, self.counts, strict=True)]
+        return terms + html_table(["", *FeatureCounts._fields], rows)
+
+    @property
+    def terms(self) -> tuple[float, float, float, float]:
+        """The score, SurfaceDice, VoiScore and TopoScore."""
+        return self.score, self.surface_dice, self.voi_score, self.topo_score
 
 
 def mean_score(scores: Iterable[Score]) -> Score:

@@ -9,15 +9,13 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.bits import BitMask
-from .composite import MetricSettings, Score, feature_f1
+from .composite import FEATURES, MetricSettings, Score, feature_f1
 from .scorer import PreparedLabel
 
 # Real predictions get about 0.86, 0.56 and 0.25 to 0.38. The first two are low when clearly under that; TopoScore is
 # where real predictions lose most, so it is low until it leaves their range.
 _LOW_SURFACE_DICE, _LOW_VOI_SCORE, _LOW_TOPO_SCORE = 0.81, 0.51, 0.38
 _NO_SURFACE_DICE = 0.2
-
-FEATURES = ("components", "tunnels", "cavities")
 
 TOLERANCE = 1e-9
 
@@ -86,7 +84,7 @@ def _worst_features(mean: Score, settings: MetricSettings) -> str:
 
 def require_official() -> None:
     if importlib.util.find_spec("topometrics") is None:
-        raise InputError("--verify needs the competition's `topometrics` package, which is not installed here")
+        raise InputError("`verify=True` needs the competition's `topometrics` package, which is not installed here")
 
 
 def differences_from_official(label: PreparedLabel, mask: BitMask, ours: Score) -> list[str]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import InputError
+from ..errors import InputError, remedying
 from ..kernels.bits import BitMask, Box
 from ..kernels.components import label
 from ..kernels.topology import Topology, tiles
 from ..volumes.arrays import as_array
-from ..volumes.encoding import decide_encoding, decode
+from ..volumes.encoding import ACTIVATE_FIRST, decide_encoding, decode
 from ..volumes.labels import checked_label
 from .composite import MetricSettings, Score
 from .matching import Feature, Matching, unmatched_features
@@ -91,7 +91,8 @@ class Scorer:
             raise InputError(f"fg_threshold must be from 0 to 1, not {fg_threshold}")
         label = as_array(label)
         if label.ndim != 3 or not label.size:
-            raise InputError(f"the label must be a (z, y, x) volume, not an array of shape {label.shape}")
+            hint = "; `sheetlab.Meter` scores batches" if label.ndim > 3 else ""
+            raise InputError(f"the label must be a (z, y, x) volume, not an array of shape {label.shape}{hint}")
         label = checked_label(label, self.settings.ignore_label)
         ignored = ignored_voxels(label, ignore_mask, self.settings.ignore_label)
         self.label = PreparedLabel(BitMask.where(label, np.not_equal, 0), ignored, self.settings)
@@ -120,7 +121,8 @@ class Scorer:
             if encoding == "uint8" and volume.dtype == np.uint8:
                 levels = decode(np.arange(256, dtype=np.uint8), encoding)
                 return BitMask.where(volume, np.greater_equal, int(np.count_nonzero(levels <= self._threshold)))
-            return BitMask.above(decode(volume, encoding), self._threshold)
+            with remedying(ACTIVATE_FIRST, when="logits"):
+                return BitMask.above(decode(volume, encoding), self._threshold)
         except InputError as error:
             raise InputError(f"the prediction {error}") from None
 

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, StrictInt
 
 from ..errors import InputError, known_name, plain_name, some
 from ..io.claim import Kind
+from ..io.display import html_table
 from ..io.documents import MAX_BYTES, Document, Schema, to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask
@@ -82,6 +83,13 @@ class Plan:
         even = Fusion.of("mean", dict.fromkeys(probabilities, 1)) if isinstance(probabilities, Mapping) else None
         cache = StepCache(lambda fusion: fused(probabilities, fusion or even))
         return cache.run(self.choose(cache)).mask.unpack()
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.name!r}: {len(self.cases)} cases, choosing among {', '.join(self.strategies)}>"
+
+    def _repr_html_(self) -> str:
+        rows = [[case, entry.strategy, entry.reason] for case, entry in self.cases.items()]
+        return html_table(["case", "strategy", "reason"], rows, [self.verdict])
 
     def choose(self, cache: StepCache) -> Strategy:
         """The entry for this very prediction, under any id, or else what `decide` says."""

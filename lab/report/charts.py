@@ -14,8 +14,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentForma
 from numpy.typing import ArrayLike, NDArray
 
 from ..analysis.description import HISTOGRAM_BINS, THRESHOLDS, Analysis, Calibration, Region
-from ..metrics.composite import Score
-from ..metrics.diagnosis import FEATURES
+from ..metrics.composite import FEATURES, Score
 from ..morphology.features import NOTICED, SURE
 from ..search.run import Run
 from ..search.trials import Trial

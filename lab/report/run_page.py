@@ -14,8 +14,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.importance import PedAnovaImportanceEvaluator
 
-from ..metrics.composite import MetricSettings
-from ..metrics.diagnosis import FEATURES
+from ..metrics.composite import FEATURES, MetricSettings
 from ..registry.parameters import Value
 from ..search.run import Reranking, Run
 from ..search.samplers import as_optuna_trial, quiet_optuna

@@ -59,14 +59,14 @@ def slice_case(case: Case, strategy: Strategy, settings: MetricSettings) -> Slic
     masks = BitMask.above(probabilities, 0.5), evaluator.cache.run(strategy).mask
     faults = [scorer.unmatched(mask) for mask in masks]
     positions, weights = _weigh(*faults)
-    axis = _axis_across_sheets(scorer.label.surface)
-    index = _fullest_slice(positions[:, axis], weights, probabilities.shape[axis])
+    axis = axis_across_sheets(scorer.label.surface)
+    index = fullest_slice(positions[:, axis], weights, probabilities.shape[axis])
 
     truth, scored = _plane(scorer.label.surface, axis, index), _plane(scorer.label.scored, axis, index)
     grey = np.rint(255 * probabilities.take(index, axis)).astype(np.uint8)
-    panels = [Panel(_image(grey)), Panel(_image(_coloured(truth, truth, scored)))]
+    panels = [Panel(_image(grey)), Panel(_image(coloured(truth, truth, scored)))]
     for mask, found in zip(masks, faults, strict=True):
-        panels.append(Panel(_image(_coloured(_plane(mask, axis, index), truth, scored)), _marks(found, axis, index)))
+        panels.append(Panel(_image(coloured(_plane(mask, axis, index), truth, scored)), _marks(found, axis, index)))
     near = np.abs(positions[:, axis] - index) <= REACH
     close_up = _close_up(np.delete(positions[near], axis, 1), weights[near], grey.shape)
     seams = tuple(span.stop for other, span in enumerate(next(tiles(masks[0].shape))) if other != axis)
@@ -79,14 +79,14 @@ def _weigh(before: Sequence[Feature], after: Sequence[Feature]) -> tuple[NDArray
     return np.array([fault.position for fault in (*before, *after)], np.int64).reshape(-1, 3), np.array(weights)
 
 
-def _axis_across_sheets(surface: BitMask) -> int:
+def axis_across_sheets(surface: BitMask) -> int:
     """Slices along the axis that crosses fewest sheets show them edge on. Of near equals, the first."""
     planes = [_plane(surface, axis, length // 2) for axis, length in enumerate(surface.shape)]
     edges = [(np.diff(plane, axis=0).sum() + np.diff(plane, axis=1).sum()) / plane.size for plane in planes]
     return next(axis for axis, share in enumerate(edges) if share >= 0.7 * max(edges))
 
 
-def _fullest_slice(indices: NDArray[np.int64], weights: NDArray[np.float64], length: int) -> int:
+def fullest_slice(indices: NDArray[np.int64], weights: NDArray[np.float64], length: int) -> int:
     if not len(indices):
         return length // 2
     nearness = 1 / (1 + np.abs(np.arange(-REACH, REACH + 1)))
@@ -118,7 +118,7 @@ def _plane(mask: BitMask, axis: int, index: int) -> Mask:
     return mask.window(corner, shape).unpack().squeeze(axis)
 
 
-def _coloured(mask: Mask, truth: Mask, scored: Mask) -> NDArray[np.uint8]:
+def coloured(mask: Mask, truth: Mask, scored: Mask) -> NDArray[np.uint8]:
     pixels = np.full((*mask.shape, 3), 255, np.uint8)
     pixels[truth], pixels[mask], pixels[mask & truth] = COLOURS["missed"], COLOURS["added"], COLOURS["surface"]
     pixels[~scored] = COLOURS["ignored"]

@@ -222,7 +222,7 @@ def _most_voxels(passes: Sequence[Pass], block: int, shape: Shape) -> int:
     if voxels > MAX_VOXELS:
         raise InputError(
             f"with the strategy's reach a block is {side} voxels wide, past the limit of {MAX_VOXELS:,} voxels in "
-            "memory; choose a smaller --block, or steps that reach less far"
+            "memory; choose a smaller `block=`, or steps that reach less far"
         )
     return voxels
 

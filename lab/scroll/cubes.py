@@ -84,7 +84,7 @@ def save_cubes(source: Source, count: int, folder: Path, *, workers: int | None,
                 saved += [path for _, path in sorted(paths.items()) if path]
     if not saved:
         names = ", ".join(map(str, source.paths.values()))
-        raise InputError(f"{names}: none of the cubes that were tried holds surface; give a --region that does")
+        raise InputError(f"{names}: none of the cubes that were tried holds surface; give a `region=` that does")
     for path in saved[count:]:
         path.unlink()
 

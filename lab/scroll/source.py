@@ -96,7 +96,7 @@ class Scan:
                 return cls(path, level, step)
         raise InputError(
             f"{path}: its {shape_text(store.shape)} voxels do not match the prediction's {shape_text(shape)}, at any "
-            "level; give --mask the scan that the prediction was made from"
+            "level; give `mask=` the scan that the prediction was made from"
         )
 
     def inside(self, store: Store, box: Box) -> Mask:
@@ -137,7 +137,7 @@ class Source:
             raise InputError(f"{', '.join(map(str, paths.values()))}: their shapes differ; save them on one voxel grid")
         encoding, activation = values.known_encoding(options.encoding), values.known_activation(options.activation)
         if encoding and activation:
-            raise InputError("logits have no encoding; give either --activation or --encoding")
+            raise InputError("logits have no encoding; give either `activation=` or `encoding=`")
         for path, store in zip(paths.values(), stores, strict=True):
             with reading(path):
                 check_chunks(store)
@@ -289,7 +289,10 @@ class Source:
             summaries = dict(tasks.run(enumerate(batch), len(batch)))
             yield from (summaries[number] for number in range(len(batch)))
             if done < _LONG_SURVEY <= done + len(batch):
-                print("Reading all the input to learn what its values mean; --encoding skips this.", file=sys.stderr)
+                print(
+                    "Reading all the input to learn what its values mean; naming its encoding skips this.",
+                    file=sys.stderr,
+                )
             done += len(batch)
 
     def _summarise(self, name: str, box: Box) -> values.Summary:
@@ -344,7 +347,7 @@ def _decode(stored: NDArray[Any], encoding: str) -> Probabilities:
     except InputError:
         if stored.dtype.kind == "f" and stored.min() < 0:
             raise InputError(
-                "holds negative values; if they are logits, add --activation sigmoid (or softmax)"
+                "holds negative values; if they are logits, add `activation='sigmoid'` (or softmax)"
             ) from None
         raise
 

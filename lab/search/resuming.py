@@ -69,7 +69,7 @@ def _checked_identity(folder: Path, setup: Setup, storage: Storage) -> Identity:
     if scored and before.get(_CODE) != {"sheetlab": package_digest()}:
         raise InputError(
             f"{folder}: cannot resume, for another version of sheetlab began it, whose scores may differ. "
-            "`sheetlab report` and `sheetlab rerank` still read it. Choose another --out."
+            "`sheetlab.build_report` and `sheetlab.rerank` still read it. Choose another `out=`."
         )
     identity = _identity_of(setup, before.get(_DATA, {}))
     if not scored:
@@ -80,7 +80,7 @@ def _checked_identity(folder: Path, setup: Setup, storage: Storage) -> Identity:
         if len(changes) > _MOST_NAMED:
             changes[_MOST_NAMED:] = [f"and {len(changes) - _MOST_NAMED} more"]
         lines = "".join(f"\n  {line}" for line in changes)
-        raise InputError(f"{folder}: cannot resume, for since it began:{lines}\nUndo that, or choose another --out.")
+        raise InputError(f"{folder}: cannot resume, for since it began:{lines}\nUndo that, or choose another `out=`.")
     return identity
 
 

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, unknown_name
+from ..io.display import html_table
 from ..io.documents import Document
 from ..io.files import PathLike
 from ..metrics.bootstrap import Gain
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 FREE_SETTINGS = ("combine_weights", "topo_weights", "voi_alpha", "voi_transform")
 """Those that only combine what was measured, so that a run can be ranked again under them."""
+_TRIALS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,15 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run.open({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            [trial.name, trial.objective, trial.search and trial.search.score, trial.held_out and trial.held_out.score]
+            for rank, trial in enumerate(self.ranking)
+            if rank < _TRIALS_SHOWN or trial.baseline
+        ]
+        notes = [f"Winner: {self.winner.text}", self.verdict] if self.finished else ["The sweep has not finished."]
+        return html_table(["strategy", "objective", "score", "held out"], rows, notes)
 
     @property
     def config(self) -> Mapping[str, Any]:

@@ -54,7 +54,7 @@ class Storage:
     def open(cls, folder: Path) -> Iterator["Storage"]:
         path = folder / FILE_NAME
         if not path.is_file():
-            raise InputError(f"{folder}: not a sweep's folder, for it has no {FILE_NAME}; give the --out of a sweep")
+            raise InputError(f"{folder}: not a sweep's folder, for it has no {FILE_NAME}; give the `out=` of a sweep")
         with _naming(path), closing(sqlite3.connect(path, timeout=_LOCK_SECONDS)) as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT:

@@ -95,7 +95,7 @@ def _plugged(mask: BitMask, radius: int) -> BitMask:
         if not faults.any():
             break
         reach = 2 * size + 2
-        plugs = _membranes(mask, size, dilate(faults, box(reach, 0, reach), box(0, reach, 0)))
+        plugs = membranes(mask, size, dilate(faults, box(reach, 0, reach), box(0, reach, 0)))
         if plugs.any():
             mask, faults = add_apart(mask, plugs), None
     return mask
@@ -110,7 +110,7 @@ def _fault_voxels(mask: BitMask) -> BitMask:
     return marked(np.concatenate(positions), mask.shape)
 
 
-def _membranes(mask: BitMask, radius: int, nearby: BitMask) -> BitMask:
+def membranes(mask: BitMask, radius: int, nearby: BitMask) -> BitMask:
     """Swell the mask until its holes shut, then take back all that can go without opening one.
 
     Voxels go in order of how little mask surrounds them, so what remains of a plug lies level with its rim.

@@ -14,7 +14,7 @@ from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..registry.operation import Kind, Operation, Selection, find_operation
 from ..registry.parameters import Value
-from ..volumes.encoding import as_probabilities
+from ..volumes.encoding import given_probabilities
 from ..volumes.fusion import Fusion
 from ..volumes.stored import naming
 
@@ -107,12 +107,12 @@ def fused(arrays: ArrayLike | Mapping[str, ArrayLike], fusion: Fusion | None) ->
     """The probabilities that a chain starts from, given a caller's one array or their arrays by source."""
     sources = fusion.sources if fusion else ()
     if not isinstance(arrays, Mapping) and len(sources) < 2:
-        return as_probabilities(arrays)
+        return given_probabilities(arrays)
     if not fusion:
         raise InputError("this strategy fuses no sources; call it with one array")
     if not isinstance(arrays, Mapping) or not set(sources) <= set(arrays):
         raise InputError(f"this strategy fuses the sources {some(sources)}; call it with a dict of their arrays")
-    volumes = {name: as_probabilities(arrays[name]) for name in sources}
+    volumes = {name: given_probabilities(arrays[name]) for name in sources}
     if len({volume.shape for volume in volumes.values()}) > 1:
         raise InputError(f"the arrays of {some(sources)} differ in shape; give them on one voxel grid")
     return fusion(volumes)

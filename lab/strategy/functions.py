@@ -13,7 +13,7 @@ from ..kernels.bits import BitMask, Mask, Probabilities
 from ..registry.operation import Operation
 from ..registry.parameters import Parameter
 from ..volumes.arrays import as_array
-from ..volumes.encoding import as_probabilities
+from ..volumes.encoding import given_probabilities
 from ..volumes.stored import naming
 from .chain import State, Step, run_chain
 
@@ -48,11 +48,11 @@ def as_function(operation: Operation) -> Callable[..., NDArray[Any]]:
 
 def _state(probabilities: ArrayLike | None = None, mask: ArrayLike | None = None) -> State:
     if mask is None:
-        return State(as_probabilities(as_array(probabilities)))
+        return State(given_probabilities(as_array(probabilities)))
     packed = as_mask(mask)
     if probabilities is None:  # the step reads only their shape
         return State(np.broadcast_to(np.float32(0), packed.shape), packed)
-    state = State(as_probabilities(probabilities), packed)
+    state = State(given_probabilities(probabilities), packed)
     if state.probabilities.shape != packed.shape:
         raise InputError(f"the mask has shape {packed.shape}, but the probabilities have {state.probabilities.shape}")
     return state

@@ -69,7 +69,7 @@ def claim_cache(
             if before and before["inputs"] != origins[name].inputs:
                 raise InputError(
                     f"{path}: holds a prediction from other inputs ({before['inputs']}); "
-                    "choose another --out, or replace it with --overwrite"
+                    "choose another `out=`, or replace it with `overwrite=True`"
                 )
             pending.append(name)
         yield claim, pending

@@ -141,7 +141,7 @@ def _find_labels(labels: Path, listing: Listing) -> dict[str, Location]:
         prediction = next(iter(listing.cases[missing[0]].values()))
         raise InputError(
             f"{prediction}: no label in {labels} for case {some(missing)}; "
-            "add the labels, or pick the other cases with --cases"
+            "add the labels, or pick the other cases with `cases=`"
         )
     return found
 
@@ -161,7 +161,7 @@ def require_fusion(fusion: Fusion | None, sources: Collection[str]) -> None:
     if fusion is None and len(sources) > 1:
         raise InputError(
             f"the predictions hold the sources {some(list(sources))}; name the folder of one, or fuse them: "
-            "with `sheetlab ingest --fuse mean`, or with a `fusion` in the strategy"
+            "with `sheetlab.ingest(fuse='mean')`, or with a `fusion` in the strategy"
         )
 
 
@@ -184,7 +184,7 @@ def common_shape(predictions: Sequence[Location], label: Location | None = None)
             raise InputError(
                 f"{predictions[0]}: its shape, {shape_text(shape)}, does not match {shape_text(other)} of {location}; "
                 + (
-                    "put its axes in order with `sheetlab ingest --transpose`"
+                    "put its axes in order with `sheetlab.ingest(transpose=...)`"
                     if swapped
                     else "save both on the same voxel grid"
                 )

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import InputError, known_name
+from ..errors import InputError, known_name, remedying
 from .arrays import as_array
-from .stored import Axes
+from .stored import Axes, naming
 
 if TYPE_CHECKING:
     from ..kernels.bits import Mask, Probabilities
@@ -39,7 +39,9 @@ _MOST_JUMPS, _MOST_JUMPS_IF_SATURATED = 0.6, 0.9
 _SAMPLED_SLICES = 3
 _SURVEYED_VOXELS = 2**28
 ACTIVATIONS = ("sigmoid", "softmax")
-ACTIVATED_ALREADY = "holds probabilities or a mask already, not logits; leave --activation out"
+ACTIVATE_FIRST = "if they are logits, apply a sigmoid or a softmax first"
+_AS_FLOATS = "pass floats from 0 to 1, such as `array / 255`, or a mask, such as `array == 1`"
+ACTIVATED_ALREADY = "holds probabilities or a mask already, not logits; leave `activation=` out"
 
 
 def as_probabilities(array: ArrayLike, encoding: str | None = None) -> "Probabilities":
@@ -48,6 +50,12 @@ def as_probabilities(array: ArrayLike, encoding: str | None = None) -> "Probabil
     if volume.ndim != 3 or not volume.size:
         raise InputError(f"expected a (z, y, x) volume, not an array of shape {volume.shape}")
     return decode(volume, decide_encoding([volume], encoding))
+
+
+def given_probabilities(array: ArrayLike) -> "Probabilities":
+    """`as_probabilities` for a Python call that has no `encoding` or `activation` to offer as a remedy."""
+    with naming("the array"), remedying(_AS_FLOATS, when="encoding="), remedying(ACTIVATE_FIRST, when="logits"):
+        return as_probabilities(array)
 
 
 def known_encoding(name: str | None) -> str | None:
@@ -185,7 +193,7 @@ def decode(block: NDArray[Any], encoding: str) -> "Probabilities":
 
 def _ambiguous(found: str, choices: Iterable[str]) -> InputError:
     options = "; ".join(f"{name} ({ENCODINGS[name]})" for name in choices)
-    return InputError(f"holds {found}, which is ambiguous; say what they mean with --encoding: {options}")
+    return InputError(f"holds {found}, which is ambiguous; say what they mean with `encoding=`: {options}")
 
 
 def _checked_floats(block: NDArray[Any]) -> "Probabilities":
@@ -203,9 +211,9 @@ def _checked_floats(block: NDArray[Any]) -> "Probabilities":
         raise InputError(
             f"holds values from {lowest:.4g} to {highest:.4g}, which are not probabilities in [0, 1]; "
             + (
-                "say what these whole numbers mean with --encoding"
+                "say what these whole numbers mean with `encoding=`"
                 if whole
-                else "if they are logits, convert them with `sheetlab ingest --activation sigmoid` (or softmax)"
+                else "if they are logits, convert them with `sheetlab.ingest(activation='sigmoid')` (or softmax)"
             )
         )
     return np.abs(np.clip(values, 0, 1))  # abs turns -0.0 into 0.0, for kernels that order floats by their bits
@@ -219,7 +227,7 @@ def _check_whole_numbers(block: NDArray[Any], encoding: str) -> None:
     if not (lowest >= 0 and highest <= top) or (kind == "f" and not np.array_equal(block, np.floor(block))):
         raise InputError(
             f"holds {block.dtype.name} values from {lowest:.5g} to {highest:.5g}, which do not fit the encoding "
-            f"{encoding!r} (whole numbers from 0 to {top}); say what they mean with --encoding, or save probabilities"
+            f"{encoding!r} (whole numbers from 0 to {top}); say what they mean with `encoding=`, or save probabilities"
         )
 
 

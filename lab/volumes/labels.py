@@ -26,7 +26,7 @@ def checked_label(label: NDArray[Any], ignore_label: int | None) -> NDArray[Any]
             ignore = "" if ignore_label is None else f" and {ignore_label} (ignore)"
             raise InputError(
                 f"the label has stray values ({values}) in {stray.size:,} voxels; it may hold only 0 (background), "
-                f"1 (surface){ignore}: save it so, or name the value to ignore with --ignore-label"
+                f"1 (surface){ignore}: save it so, or name the value to ignore with `ignore_label=`"
             )
     return np.ascontiguousarray(label, dtype=np.result_type(*map(np.min_scalar_type, allowed)))
 
@@ -69,7 +69,7 @@ class AxisCheck:
             chance = 4 / np.sqrt(max(1, labelled.sum()))
             if fits[best] > _LEAST_FIT + chance and fits[best] - fits[0] > _LEAST_LEAD + chance:
                 order, flipped = self._views[best]
-                problem, remedy = "swapped", f"mend it with `sheetlab ingest --transpose {','.join(map(str, order))}`"
+                problem, remedy = "swapped", f"mend it with `sheetlab.ingest(transpose=({','.join(map(str, order))}))`"
                 if flipped:
                     problem, remedy = "mirrored", "save it in the label's orientation"
                 raise InputError(

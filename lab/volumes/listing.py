@@ -80,7 +80,7 @@ def find_stores(predictions: Sources, only: CaseIds | None, why: str) -> tuple[s
             f"{where}: {why} takes one volume, but there are {len(listing.cases)} cases; give the path of one"
         )
     if others := [location for location in locations.values() if not is_store(location.path)]:
-        raise InputError(f"{where}: {why} reads only zarr; convert {others[0]} with `sheetlab ingest`")
+        raise InputError(f"{where}: {why} reads only zarr; convert {others[0]} with `sheetlab.ingest`")
     return case, {source: location.path for source, location in locations.items()}
 
 
@@ -99,14 +99,14 @@ def by_case(
             if len(holders) > 1:
                 raise InputError(
                     f"{' and '.join(list(holders)[:2])} both claim the case id {name!r}; "
-                    "fuse them with --fuse, or ingest each into its own --out"
+                    "fuse them with `fuse=`, or ingest each into its own `out=`"
                 )
         return cases
     for source, items in found.items():
         if missing := [name for name in ids if name not in items]:
             raise InputError(
                 f"{sources[source]}: no prediction for case {some(missing)}; "
-                "every source needs every case, or pick the other cases with --cases"
+                "every source needs every case, or pick the other cases with `cases=`"
             )
     return cases
 

@@ -47,12 +47,12 @@ class MaskOutput:
         if (not implied and names_a_file(path)) or path.name.lower().endswith(".zarr.zip"):
             raise InputError(f"{path}: masks cannot be written in that format; give a .tif, .zarr or .zip, or a folder")
         if implied not in (None, format):
-            raise InputError(f"{path}: a {suffix} output cannot be in the format {format}; leave --format out")
+            raise InputError(f"{path}: a {suffix} output cannot be in the format {format}; leave `format=` out")
         if not implied or suffix == ".zip":
             return cls(path, {name: f"{name}.{format}" for name in ids})
         if len(ids) > 1:
             raise InputError(
-                f"{path}: holds one volume, but there are {len(ids)} cases; give a folder and --format {format}"
+                f"{path}: holds one volume, but there are {len(ids)} cases; give a folder and `format='{format}'`"
             )
         return cls(path, {ids[0]: path.name})
 
@@ -68,8 +68,10 @@ class MaskOutput:
     def record(self) -> Path:
         return self.path / RECORD if self.is_folder else self.path.with_name(f"{self.path.name}.{RECORD}")
 
-    def claim(self, predictions: Sources, scan: PathLike | None = None) -> AbstractContextManager[Claim]:
-        inputs = input_paths([predictions], adding_to=None if self.is_zip else self.record.parent)
+    def claim(self, predictions: Sources | None = None, scan: PathLike | None = None) -> AbstractContextManager[Claim]:
+        inputs = input_paths(
+            [predictions] if predictions else [], adding_to=None if self.is_zip else self.record.parent
+        )
         inputs += input_paths([scan] if scan else [])
         if not self.is_folder:
             return claim_file(self.path, Kind("a mask", _is_format_1), [self.record.name], inputs=inputs)
@@ -124,7 +126,7 @@ def check_as_kaggle_reads_it(location: Location, mask: "Mask") -> None:
     from PIL import Image, ImageSequence
 
     if location.entry != f"{case_id(location.name)}.tif":
-        raise InputError(f"{location}: Kaggle finds only <id>.tif at the zip's root; make it with `sheetlab apply`")
+        raise InputError(f"{location}: Kaggle finds only <id>.tif at the zip's root; make it with `sheetlab.apply`")
     if location.header.stamp:
         return
     with reading(location), location.as_file() as path:
@@ -136,7 +138,7 @@ def check_as_kaggle_reads_it(location: Location, mask: "Mask") -> None:
     if not np.array_equal(seen, mask):
         raise InputError(
             f"{location}: is not a mask to Kaggle, which takes every value but 0 as surface and inverts some 1-bit "
-            "TIFFs, so it would score differently there; make the submission from it with `sheetlab apply`"
+            "TIFFs, so it would score differently there; make the submission from it with `sheetlab.apply`"
         )
 
 

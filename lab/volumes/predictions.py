@@ -104,5 +104,5 @@ def _check_against_mask(location: Location, beside: Location, probabilities: "Pr
         problem = f"they differ in {share:.0%} of the surface"
     raise InputError(
         f"{location}: disagrees with the mask {beside.name} beside it ({problem}), so it may be stale, reoriented or "
-        "cropped, or hold the surface in another channel; predict it again, give --channel, or remove one of the two"
+        "cropped, or hold the surface in another channel; predict it again, give `channel=`, or remove one of the two"
     )

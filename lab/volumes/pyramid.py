@@ -54,7 +54,7 @@ class Frame:
         """What to know before opening a volume on this grid in VC3D."""
         notes = []
         if not self.micrometres:
-            notes.append("The input states no voxel size, which VC3D's tracer needs; give it with --voxel-size.")
+            notes.append("The input states no voxel size, which VC3D's tracer needs; give it with `voxel_size=`.")
         if (factor := max(self.downsampling)) > 1:
             notes.append(f"The volume is in the voxels of its level, each of which is {factor} of the scan's wide.")
         return tuple(notes)

@@ -129,7 +129,7 @@ def reading(name: object) -> Iterator[None]:
         except SheetlabError:
             raise
         except MemoryError:
-            raise InputError("does not fit in memory; use fewer --workers, or a smaller volume") from None
+            raise InputError("does not fit in memory; lower `workers=`, or use a smaller volume") from None
         except Exception as error:  # each library and codec has its own ways to fail on damaged bytes
             if isinstance(error, OSError) and error.errno and error.strerror:
                 raise InputError(error.strerror) from None

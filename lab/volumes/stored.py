@@ -234,7 +234,7 @@ def _likely_axes(shape: tuple[int, ...], *, any_count: bool) -> tuple[tuple[int,
     if len(axes) > 3:
         raise InputError(
             f"holds an array of shape {shape}; save it as (z, y, x), or with one more axis of 2 or 3 classes, "
-            "or pick the surface with --channel"
+            "or pick the surface with `channel=`"
         )
     return tuple(axes), classes
 
@@ -244,8 +244,8 @@ def _surface_channel(count: int, tasks: Mapping[str, range]) -> int:
     if len(tasks) > 1:
         named = [name for name in tasks if _SURFACE_TASK.fullmatch(name)] or list(filter(_SURFACE_TASK.search, tasks))
         if len(named) != 1:
-            raise InputError(f"holds the tasks {some(tasks)}; pick the surface's channel with --channel")
+            raise InputError(f"holds the tasks {some(tasks)}; pick the surface's channel with `channel=`")
         channels = tasks[named[0]]
     if len(channels) > 3:
-        raise InputError(f"has {len(channels)} channels; pick the surface's with --channel")
+        raise InputError(f"has {len(channels)} channels; pick the surface's with `channel=`")
     return channels[1] if len(channels) > 1 else channels[0]

@@ -210,7 +210,7 @@ def _read(array: "zarr.Array[Any]", index: Sequence[int | slice]) -> NDArray[Any
 @contextmanager
 def open_zarr(path: Path) -> Iterator[Stored]:
     store = open_level(path)
-    check_size(store.array.shape, "`sheetlab apply` can work through a zarr volume of this size block by block")
+    check_size(store.array.shape, "`sheetlab.apply` can work through a zarr volume of this size block by block")
     if store.array.nchunks > MAX_CHUNKS:
         raise InputError(f"is in more chunks than the limit of {MAX_CHUNKS:,}; save it in larger ones")
     check_chunks(store)

@@ -163,3 +163,19 @@ def test_a_users_file_in_the_output_is_kept(tmp_path, name):
     with pytest.raises(sheetlab.InputError, match=f"{name}: exists"):
         sheetlab.analyze(predictions, out=out, workers=0)
     assert {path.name: path.read_text() for path in out.iterdir()} == {name: "mine"}
+
+
+def test_contacts_are_counted_and_default_is_tried(tmp_path):
+    label = np.zeros((48, 48, 48), np.uint8)
+    label[:, :, 14:17] = label[:, :, 28:31] = 1
+    joined = label.astype(np.float32)
+    joined[8:11, 8:11, 17:28] = joined[34:37, 30:33, 17:28] = 0.7
+    np.save(tmp_path / "joined.npy", joined)
+    np.save(tmp_path / "label.npy", label)
+    analysis = sheetlab.analyze(tmp_path / "joined.npy", tmp_path / "label.npy", workers=0)
+    case = analysis["joined"]
+    assert (case.measures["contacts"], case.measures["tunnels"]) == (2, 1)
+    assert (case.default.components, case.default.tunnels) == (2, 0)
+    assert analysis.default_score == sheetlab.score(sheetlab.load_strategy("default")(joined), label).score
+    assert "components from 1 to 2, its tunnels from 1 to 0" in analysis._repr_html_()
+    assert sheetlab.analyze(tmp_path / "label.npy", workers=0)["label"].measures["contacts"] == 0

@@ -100,7 +100,7 @@ def test_swapped_head_and_tail(saved, truth):
 
 def test_values_that_resemble_neither_task_need_it_named(saved, truth):
     rows = lines(np.full((20, 3), 150))
-    with pytest.raises(InputError, match="--task"):
+    with pytest.raises(InputError, match="task="):
         medico.score(saved(rows), truth)
     warnings = medico.score(saved(rows, "motility.csv"), truth).warnings
     assert "outside 0-100" in warnings[0] and "sum to about 100" in warnings[1]

@@ -111,10 +111,10 @@ def test_logits_are_activated_and_what_was_never_predicted_is_background(block, 
 
 
 def test_logits_without_an_activation_and_probabilities_with_one_are_refused():
-    with pytest.raises(InputError, match=r"if they are logits, add --activation"):
+    with pytest.raises(InputError, match=r"if they are logits, add `activation="):
         in_blocks(store("p.zarr", VALUES - np.float32(99), 40), "raw", 40)
     for values in VALUES, VALUES / np.float32(255):
-        with pytest.raises(InputError, match="leave --activation out"):
+        with pytest.raises(InputError, match="leave `activation=` out"):
             in_blocks(store("p.zarr", values, 40), "raw", 40, activation="sigmoid")
 
 

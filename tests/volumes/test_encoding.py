@@ -52,11 +52,11 @@ def test_meanings(values, dtype, encoding, expected):
 @pytest.mark.parametrize(
     ("values", "dtype", "encoding", "message"),
     [
-        ([0, 1, 2], "uint8", None, "only the values 0, 1 and 2.*--encoding"),
-        ([0, 255], "int32", None, "ambiguous.*--encoding"),
+        ([0, 1, 2], "uint8", None, "only the values 0, 1 and 2.*encoding="),
+        ([0, 255], "int32", None, "ambiguous.*encoding="),
         ([-1, 1], "int8", None, "ambiguous"),
-        ([0, 255], "float32", None, "not probabilities.*--encoding"),
-        ([-3.5, 4], "float32", None, "logits.*--activation"),
+        ([0, 255], "float32", None, "not probabilities.*encoding="),
+        ([-3.5, 4], "float32", None, "logits.*activation="),
         ([0, np.inf], "float64", None, "not probabilities"),
         ([0, 1e300], "float64", None, "not probabilities"),
         ([0.5, np.nan], "float16", None, "NaN in 1 "),
@@ -171,7 +171,7 @@ SHEETS, NUMBER = X % 6 < 2, X // 6 + 20 * (Z // 6)
 )
 def test_bytes_that_are_not_plainly_probabilities_are_refused(values):
     volume = (SHEETS * values).astype(np.uint8)
-    with pytest.raises(InputError, match=r"ambiguous.*--encoding"):
+    with pytest.raises(InputError, match=r"ambiguous.*encoding="):
         as_probabilities(volume)
     assert np.array_equal(as_probabilities(volume, "nonzero"), volume != 0)
 

@@ -61,8 +61,8 @@ def test_fusing(cli):
     np.save("a/01.npy", BYTES)
     np.save("b/01.npy", FLOATS[::-1])
     assert "--fuse" in cli("ingest", "a", "b").stderr
-    assert "1 weights for 2 sources" in cli("ingest", "a", "b", "--fuse", "mean", "--weights", "1").stderr
-    assert cli("ingest", "b", "a", "--fuse", "mean", "--weights", "3,1", "--workers", 0).returncode == 0
+    assert "1 weights for 2 sources" in cli("ingest", "a", "b", "--fuse", "mean", "--source-weights", "1").stderr
+    assert cli("ingest", "b", "a", "--fuse", "mean", "--source-weights", "3,1", "--workers", 0).returncode == 0
     np.testing.assert_allclose(cached()["01"], 0.25 * FLOATS + 0.75 * FLOATS[::-1], atol=1e-6)
 
 
@@ -120,7 +120,7 @@ def test_a_rerun_does_only_what_changed_and_keeps_other_models():
     np.save("a/02.npy", FLOATS / 2)
     result = sheetlab.ingest("a", workers=0)
     assert (result.written, result.skipped) == (("02",), ("01",))
-    with pytest.raises(InputError, match=r"other inputs.*--overwrite"):
+    with pytest.raises(InputError, match=r"other inputs.*overwrite="):
         sheetlab.ingest("b")
     assert sheetlab.ingest("b", overwrite=True, workers=0).written == ("01",)
 
@@ -201,7 +201,7 @@ def test_of_several_tasks_the_surface_is_taken_by_name_or_by_channel():
     sheetlab.ingest("a", activation="softmax", workers=0)
     np.testing.assert_allclose(cached()["01"], special.softmax(logits[2:], 0)[1], atol=1e-6)
     save_tasks(np.stack([BYTES, BYTES[::-1]]), "first", "second")
-    with pytest.raises(InputError, match=r"the tasks 'first', 'second'.*--channel"):
+    with pytest.raises(InputError, match=r"the tasks 'first', 'second'.*channel="):
         find_cases("a")
     sheetlab.ingest("a", channel=0, workers=0)
     assert np.array_equal(cached()["01"], FLOATS)

@@ -56,7 +56,7 @@ def find(sources: Sources, role: str, cases: Collection[str] | None = None, *, b
             if role == MAP and cases is None and len(files) > 1:
                 raise InputError(
                     f"{sources}: {files[0].name} and {files[1].name} both predict case {case!r}; "
-                    "keep one, or list the cases with --cases to take the first"
+                    "keep one, or list the cases with `cases=` to take the first"
                 )
             found[case] = files[0]
     where = "the given volumes" if isinstance(sources, Mapping) else sources
@@ -93,7 +93,7 @@ def pair(predictions: Sources, truth: Sources, cases: CaseIds | None) -> dict[st
     if unlabelled := [case for case in maps if case not in labels]:
         raise InputError(f"{where}no label for case {some(unlabelled)}")
     if unpredicted := [case for case in labels if case not in maps]:
-        raise InputError(f"{where}no prediction for case {some(unpredicted)}; to score a subset, list it with --cases")
+        raise InputError(f"{where}no prediction for case {some(unpredicted)}; to score a subset, list it with `cases=`")
     return {case: (maps[case], labels[case]) for case in maps}
 
 

@@ -17,7 +17,7 @@ MAX_PAIRS = 10_000_000
 
 _EPSILON = 1e-8  # the reference's: it makes an overlap of exactly `min_overlap` a hit
 _NEGATIVE = "holds negative values"
-_SOFTMAX = "holds more distinct values than candidates, as a softmax volume does; give --extract or run picai-extract"
+_SOFTMAX = "holds more distinct values than candidates, as a softmax volume does; extract them with `extractor=`"
 
 
 class Detection(NamedTuple):
