@@ -1,4 +1,7 @@
-"""Random commands, edits, interruptions and simultaneous pairs over one folder lose nothing and mix nothing."""
+"""Random commands, edits, interruptions and simultaneous pairs over one folder lose nothing and mix nothing.
+
+Set SHEETLAB_SESSIONS to try more seeds.
+"""
 
 import csv
 import errno
