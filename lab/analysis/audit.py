@@ -82,15 +82,13 @@ class Audit:
         if not faults:
             return "The label has no fault." if total == 1 else f"None of the {total:,} labels has a fault."
         holed, left = sum(label.tunnels > 0 for label in labels), sum(label.tunnels_left > 0 for label in labels)
-        sentences = [
-            f"Labels with faults: {len(self.faulty):,} of {total:,}.",
-            f"Faults that can be mended: {sum(fault.repairable for fault in faults):,} of {len(faults):,}.",
-        ]
-        if holed:
-            sentences.append(
-                f"Labels in which the score counts a tunnel: {holed:,} before mending, and {left:,} after."
-            )
-        return " ".join(sentences)
+        where = (
+            "The label has faults" if total == 1 else f"There are faults in {len(self.faulty):,} of {total:,} labels"
+        )
+        text = f"{where}: {len(faults):,} in all, of which {sum(fault.repairable for fault in faults):,} can be mended."
+        return (
+            f"{text} Mending takes the labels with a tunnel in the score from {holed:,} to {left:,}." if holed else text
+        )
 
     def table(self, most: int = _ROWS_SHOWN) -> tuple[list[str], list[list[Any]]]:
         """A header, and a row for each of the worst labels."""

@@ -207,5 +207,5 @@ def _write(path: Path, label: Label, unchanged: Location | None) -> None:
         return
     values = label.view(np.uint8) if label.dtype == np.bool_ else label
     tifffile.imwrite(
-        path, values, photometric="minisblack", compression="zlib", compressionargs={"level": 4}, maxworkers=1
+        path, values, photometric="minisblack", compression="zlib", compressionargs={"level": 1}, maxworkers=1
     )

@@ -1,6 +1,5 @@
 """The page of `sheetlab audit`."""
 
-import shlex
 from pathlib import Path
 
 from ..analysis.audit import Audit, CloseUp
@@ -18,7 +17,6 @@ def write_audit_page(audit: Audit, path: Path, *, labels: str, out: str, repaire
         audit=audit,
         labels=labels,
         mended=str(Path(out, "labels")) if repaired else None,
-        repair_command=shlex.join(["sheetlab", "audit", labels, "--out", out, "--repair"]),
         kinds=KINDS,
         totals={kind: sum(label.counts[kind] for label in audit.faulty) for kind in KINDS},
         pictured=audit.faulty[:_PICTURED],

@@ -17,6 +17,7 @@ from ..kernels.morphology import ball, dilate
 from ..kernels.topology import Topology, tiles
 from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
+from ..morphology.shaping import opened
 from .tunnels import marked
 
 _BLOCK, _HALO = 64, 8  # a block's faces hold each sheet in place, so that no loop slips off a sheet's free edge
@@ -24,6 +25,7 @@ _REACHES = (8, 13, 21)  # the half widths of the windows, which bound the length
 _NARROW = 1 / 3  # the most that a cut may be, as a share of the smaller sheet's outline on the window's faces
 _SIDE_BY_SIDE = 0.5  # the least share of the way from one sheet to the other that runs along their normal
 _MOST_SIDES = 4
+_MOST_VOXELS = 25_000  # of one part in a window: four thin sheets in the largest. More make a cut slow, and unlikely.
 _SAME_PLACE = 4
 _STUMP, _LARGEST_CRUMB = 3, 200  # how far from a cut a crumb may lie, and its most voxels
 _MOST_PLACES = 2000  # a mask with more is noise, not sheets
@@ -41,7 +43,7 @@ class Bridge:
 def cut_bridges(mask: BitMask) -> tuple[BitMask, list[Bridge]]:
     """The mask without its bridges, and those bridges."""
     bridges, seams = [], np.array([axis.stop for axis in next(tiles(mask.shape))])
-    for position in _places_to_look(mask)[:_MOST_PLACES]:
+    for position in small_loops(mask, of_background=True)[:_MOST_PLACES]:
         for reach in _REACHES:
             corner, size = position - reach, (2 * reach + 1,) * 3
             while found := _bridges_in(mask.window(corner, size)):
@@ -55,30 +57,33 @@ def cut_bridges(mask: BitMask) -> tuple[BitMask, list[Bridge]]:
 
 def _crumbs(window: BitMask, cut: BitMask, seams: Indices) -> BitMask:
     """The bits of a bridge's stumps that the score would count as components: face-connected ones, tile by tile."""
-    loose, outline = BitMask.empty(window.shape), _outline(window)
+    loose, at_faces = BitMask.empty(window.shape), outline(window)
     halves = [[(0, seam), (seam, n)] if 0 < seam < n else [(0, n)] for seam, n in zip(seams, window.shape, strict=True)]
     for tile in product(*halves):
         low, high = np.transpose(tile)
         after = label((window - cut).window(low, high - low), 6)
-        is_crumb = (after.overlap(outline.window(low, high - low)) == 0) & (after.sizes <= _LARGEST_CRUMB)
+        is_crumb = (after.overlap(at_faces.window(low, high - low)) == 0) & (after.sizes <= _LARGEST_CRUMB)
         loose.paste(after.select(is_crumb), low)
     pieces = label(loose, 26)
     return pieces.select(pieces.overlap(dilate(cut, ball(_STUMP))) > 0)
 
 
-def _outline(window: BitMask) -> BitMask:
+def outline(window: BitMask) -> BitMask:
     """Its voxels on the window's faces."""
     return window - (~BitMask.empty([n - 2 for n in window.shape])).pad((1, 1, 1))
 
 
-def _places_to_look(mask: BitMask) -> Indices:
-    """(n, 3): voxels that a loop of the background runs round, no two of them very near each other."""
+def small_loops(mask: BitMask, *, of_background: bool) -> Indices:
+    """(n, 3): where each tunnel closes that fits in a block. Most blocks have none, which is quick to see.
+
+    No two places are very near each other, and a few may be where a block's face cuts through a bulge.
+    """
     found, boxes = [np.empty((0, 3), np.int64)], label(mask, 26).boxes
     # Within the box of all the sheets, so that a label's ignored rim does not set them adrift.
     first, end = boxes[:, 0].min(axis=0, initial=max(mask.shape)), boxes[:, 1].max(axis=0, initial=0)
     for start in product(*map(range, first, end, [_BLOCK] * 3)):
         low, high = np.maximum(np.subtract(start, _HALO), first), np.minimum(np.add(start, _BLOCK + _HALO), end)
-        block = ~mask.window(low, high - low)
+        block = ~mask.window(low, high - low) if of_background else mask.window(low, high - low)
         if Topology(block).betti[1]:
             found.append(tunnel_positions(block) + low)
     places = np.concatenate(found)
@@ -87,21 +92,33 @@ def _places_to_look(mask: BitMask) -> Indices:
 
 def _bridges_in(window: BitMask) -> list[Bridge]:
     """The bridges between one pair of the sheets that leave the window."""
-    parts, outlines = label(window, 26), label(_outline(window), 26)
+    parts, outlines = label(window, 26), label(outline(window), 26)
     owners = parts.at(outlines.first_voxels)
     for owner in np.flatnonzero(np.bincount(owners) > 1):
         sides = np.flatnonzero(owners == owner)
         sides = sides[np.argsort(-outlines.sizes[sides], kind="stable")][:_MOST_SIDES]
         part = parts.select(np.arange(parts.count) == owner)
+        if parts.sizes[owner] > _MOST_VOXELS:
+            continue
         voxels = part.points()
-        outline = outlines.at(voxels)
+        side = outlines.at(voxels)
         for one, other in combinations(sides, 2):
             limit = int(_NARROW * outlines.sizes[other])
-            for cut in _minimum_cuts(voxels, outline == one, outline == other, limit):
-                ends = outlines.first_voxels[[one, other]]
+            ends = outlines.first_voxels[[one, other]]
+            if _only_graze(part, ends):
+                continue
+            for cut in _minimum_cuts(voxels, side == one, side == other, limit):
                 if bridges := _as_bridges(part, marked(voxels[cut], part.shape), ends):
                     return bridges
     return []
+
+
+def _only_graze(part: BitMask, ends: Indices) -> bool:
+    """Whether two sheets share no face, and meet only as any do that slant and lie a voxel apart: at corners."""
+    if np.ptp(label(part, 6).at(ends)) == 0:
+        return False
+    bodies = part & dilate(opened(part, ball(1)), ball(1))
+    return bool(np.ptp(label(bodies | marked(ends, part.shape), 26).at(ends)) == 0)
 
 
 def _minimum_cuts(voxels: Indices, sources: Mask, sinks: Mask, limit: int) -> Iterator[Mask]:

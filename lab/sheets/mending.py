@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..kernels.topology import Topology, tiles
 from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
 from ..morphology.shaping import faults as count_faults
-from .bridges import cut_bridges
+from .bridges import cut_bridges, outline, small_loops
 from .tunnels import marked, membranes
 
 FaultKind = Literal["contact", "bridge", "tunnel", "hole", "cavity", "speck"]
@@ -31,13 +32,8 @@ KINDS: dict[FaultKind, str] = {
 SPECK_VOXELS = 100
 """A speck has fewer."""
 _LARGEST_CAVITY = 1000  # voxels; a larger one is the space between two sheets
-_PLUGS = (
-    (4, 1),
-    (8, 2),
-    (12, 4),
-    (20, 8),
-    (44, 2),
-)  # a window's half width and a plug's radius; the last is for cracks
+# A window's half width, and a plug's radius. The last is for long cracks.
+_PLUGS = ((5, 1), (8, 2), (12, 4), (20, 8), (44, 2))
 _NEAR = 3
 _MOST_TUNNELS = 2000  # a mask with more is noise, not sheets
 _MOSTLY = 0.9
@@ -81,7 +77,7 @@ def mend_label(surface: BitMask, ignored: BitMask, others: BitMask | None = None
     barred = ignored if others is None else ignored | dilate(others, _CUBE)
     surface, cavities = _fill_cavities(surface, ignored if others is None else ignored | others)
     # Bridges go before holes: the loop through two bridges is a tunnel too, and a plug would wall the sheets together.
-    surface, bridges = cut_bridges(surface)
+    surface, bridges = cut_bridges(surface) if Topology(surface).betti[1] <= _MOST_TUNNELS else (surface, [])
     faults = [*cavities, *(LabelFault("bridge", tuple(bridge.middle.tolist()), len(bridge.cut)) for bridge in bridges)]
     surface, specks = _remove_specks(surface, ignored)
     surface, holes = _plug_holes(surface, barred)
@@ -124,17 +120,20 @@ def _remove_specks(surface: BitMask, ignored: BitMask) -> tuple[BitMask, list[La
 
 
 def _plug_holes(surface: BitMask, barred: BitMask) -> tuple[BitMask, list[LabelFault]]:
-    if not Topology(surface).betti[1]:
-        return surface, []
-    rims = tunnel_positions(surface)
-    plugs = [] if len(rims) > _MOST_TUNNELS else _plugs(surface, barred, rims)
-    if plugs:
-        added = marked(np.concatenate(plugs), surface.shape)
-        added |= _deeper_plugs(surface | added, barred, added)
+    added, rims = BitMask.empty(surface.shape), np.empty((0, 3), np.int64)
+    # Locating tunnels in the whole volume is slow, so that waits for those that the blocks leave.
+    for locate in (partial(small_loops, of_background=False), tunnel_positions):
+        if 0 < Topology(surface).betti[1] <= _MOST_TUNNELS and (plugs := _plugs(surface, barred, locate(surface))):
+            added |= marked(np.concatenate(plugs), surface.shape)
+            surface |= added
+    if added.any():
+        added |= _deeper_plugs(surface, barred, added)
+        # A plug can shut the last way into a pocket.
+        added |= _fill_cavities(surface | added, barred)[0] - surface
         surface |= added
-        plugs = list(pieces(label(added, 26)))
-        rims = tunnel_positions(surface) if Topology(surface).betti[1] else rims[:0]
-    holes = [LabelFault.among("hole", plug) for plug in plugs]
+    if Topology(surface).betti[1]:
+        rims = tunnel_positions(surface)
+    holes = [LabelFault.among("hole", plug) for plug in pieces(label(added, 26))]
     return surface, [*holes, *(LabelFault("tunnel", tuple(rim), 0, repairable=False) for rim in rims.tolist())]
 
 
@@ -173,13 +172,13 @@ def _plugs_at_centre(window: BitMask, barred: BitMask, radius: int) -> Iterator[
     """Others are left alone: the window's own faces make tunnels where they cut a curved sheet."""
     centre = np.array(window.shape) // 2
     near = dilate(marked(centre[None], window.shape), box(_NEAR, _NEAR, _NEAR))
-    parts = label(window, 26)
+    parts, faces = label(window, 26), outline(~BitMask.empty(window.shape))
     for part in np.flatnonzero(parts.overlap(near)):
         sheet = parts.select(np.arange(parts.count) == part)
         if not (before := Topology(sheet).betti)[1]:
             continue
         found = label(membranes(sheet, radius, ~dilate(window - sheet, _CUBE)), 26)
-        for piece in np.flatnonzero((found.overlap(near) > 0) & (found.overlap(barred) == 0)):
+        for piece in np.flatnonzero((found.overlap(near) > 0) & (found.overlap(barred | faces) == 0)):
             plug = found.select(np.arange(found.count) == piece)
             after = Topology(sheet | plug).betti
             if after[1] < before[1] and after[2] <= before[2]:

@@ -94,7 +94,17 @@ def test_cavities_specks_and_cracks():
 def test_what_only_looks_like_a_fault_is_left_alone():
     waist = sheet() & ~((abs(Y - 20) < 2) & (abs(Z - 10) > 1))
     corner, thin = within((0, 2), (0, 2), (60, 62)), sheet(slope=1, thickness=0.7)
-    for surface in (waist, sheet() | corner, thin, sheet(thickness=6), np.zeros_like(waist), np.ones_like(waist)):
+    grazing = ((X + Y) // 4 == 10) | ((X + Y - 1) // 4 == 11)
+    assert (betti(grazing)[0], pieces(grazing)) == (2, 1)
+    for surface in (
+        waist,
+        grazing,
+        sheet() | corner,
+        thin,
+        sheet(thickness=6),
+        np.zeros_like(waist),
+        np.ones_like(waist),
+    ):
         assert mend(surface)[1] == []
     assert mend(sheet() | within((5, 7), (5, 7), (50, 52)), ignored=X >= 52)[1] == []
     for seed in range(3):
@@ -126,8 +136,7 @@ def test_the_command_lists_the_worst_first_and_writes_mended_copies(tmp_path, cl
     out = tmp_path / "out"
     assert "Add --repair" in cli("audit", labels, "--out", out, "--workers", 0).stdout and not (out / "labels").exists()
     assert (
-        "Labels with faults: 2 of 3."
-        in cli("audit", "--labels", labels, "--out", out, "--repair", "--workers", 1).stdout
+        "faults in 2 of 3 labels" in cli("audit", "--labels", labels, "--out", out, "--repair", "--workers", 1).stdout
     )
     rows = list(csv.DictReader((out / "faults.csv").open()))
     assert [(row["case"], row["kind"]) for row in rows] == [
