@@ -134,7 +134,7 @@ def _plug_holes(surface: BitMask, barred: BitMask) -> tuple[BitMask, list[LabelF
     if Topology(surface).betti[1]:
         rims = tunnel_positions(surface)
     holes = [LabelFault.among("hole", plug) for plug in pieces(label(added, 26))]
-    return surface, [*holes, *(LabelFault("tunnel", tuple(rim), 0, repairable=False) for rim in rims.tolist())]
+    return surface, [*holes, *(LabelFault("tunnel", (z, y, x), 0, repairable=False) for z, y, x in rims.tolist())]
 
 
 def _deeper_plugs(surface: BitMask, barred: BitMask, plugs: BitMask) -> BitMask:
