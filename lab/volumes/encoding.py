@@ -33,9 +33,10 @@ _BITS_OF_ONE = 0x3F800000
 _BYTE_ENCODINGS = ("nonzero", "class1", "uint8")
 _HALF = 128  # a prediction with no byte this high has no surface, and is more likely something else
 _MOST_CLASSES = 8
-# Of the changes between neighbours, the share that may be to or from 0. Ids have fewer where their sheets touch, and
-# probabilities have more where the model is mostly certain.
-_MOST_JUMPS, _MOST_JUMPS_IF_SATURATED = 0.6, 0.9
+_MOST_JUMPS = 0.6  # of the changes between neighbours, to or from 0; ids have fewer only where their sheets touch
+# Of a nearly certain model's values between 0 and 255: how often one may equal its neighbour and, if they are as few as
+# classes, how common one may be beside 255.
+_MOST_REPEATS, _MOST_OF_ONE_VALUE = 0.25, 0.05
 _SAMPLED_SLICES = 3
 _SURVEYED_VOXELS = 2**28
 ACTIVATIONS = ("sigmoid", "softmax")
@@ -93,7 +94,9 @@ class Summary:
             return summary
         if not any(((plane != 0) & (plane != summary.highest)).any() for plane in np.atleast_2d(block)):
             return replace(summary, pattern="two values") if summary.highest == _FULL_SCALE["uint8"] else summary
-        return summary if block.all() or _is_graded(block) else replace(summary, pattern="classes")
+        if block.all() or _is_graded(block) or _is_nearly_certain(block):
+            return summary
+        return replace(summary, pattern="classes")
 
 
 def _is_graded(block: NDArray[np.uint8], first_axis: int = 0) -> bool:
@@ -101,8 +104,7 @@ def _is_graded(block: NDArray[np.uint8], first_axis: int = 0) -> bool:
 
     Voxels are neighbours along `first_axis` and the later ones.
     """
-    counts = np.bincount(block.reshape(-1), minlength=256)
-    levels = np.flatnonzero(counts[1:]) + 1
+    levels = np.flatnonzero(np.bincount(block.reshape(-1))[1:]) + 1
     if len(levels) < 2:
         return False
     if len(levels) <= min(_MOST_CLASSES, block.size // 32):
@@ -115,8 +117,24 @@ def _is_graded(block: NDArray[np.uint8], first_axis: int = 0) -> bool:
         values = block.swapaxes(0, axis)
         changes += int(np.count_nonzero(values[1:] != values[:-1]))
         jumps += int(np.count_nonzero((values[1:] == 0) != (values[:-1] == 0)))
-    is_saturated = 2 * counts[-2:].sum() > counts[1:].sum()
-    return jumps <= (_MOST_JUMPS_IF_SATURATED if is_saturated else _MOST_JUMPS) * changes
+    return jumps <= _MOST_JUMPS * changes
+
+
+def _is_nearly_certain(block: NDArray[np.uint8]) -> bool:
+    """Such a model jumps from 0 to 255 as classes do, but its other values are scattered.
+
+    A class or an id fills a sheet, so it repeats along at least two axes.
+    """
+    between = (block > 0) & (block < _FULL_SCALE["uint8"])
+    counts = np.bincount(block[between])
+    is_common = counts.max() > _MOST_OF_ONE_VALUE * np.count_nonzero(block == _FULL_SCALE["uint8"])
+    if is_common and np.count_nonzero(counts) <= _MOST_CLASSES:
+        return False
+    repeats = []
+    for axis in range(block.ndim):
+        values, counted = block.swapaxes(0, axis), between.swapaxes(0, axis)
+        repeats.append(np.count_nonzero((values[1:] == values[:-1]) & counted[1:]))
+    return bool(np.median(repeats) <= _MOST_REPEATS * counts.sum())
 
 
 def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None = None, *, apart: bool = False) -> str:

@@ -152,7 +152,7 @@ def test_a_fusion_survives_yaml_and_refuses_bad_weights():
             Fusion.of("mean", weights)
 
 
-Z, _, X = np.indices((12, 24, 120))
+Z, Y, X = np.indices((12, 24, 120))
 SHEETS, NUMBER = X % 6 < 2, X // 6 + 20 * (Z // 6)
 
 
@@ -188,3 +188,17 @@ def test_the_ids_of_slanting_sheets_that_touch_are_refused():
     ids = np.where((depth < 5) | (number % 3 == 0), 11 * number + 5, 0).astype(np.uint8)
     with pytest.raises(InputError, match="look like classes or ids"):
         as_probabilities(ids)
+
+
+@pytest.mark.parametrize("scale", [10, 30, 300])
+def test_the_bytes_of_a_saturated_model_are_read(scale):
+    noise = np.random.default_rng(0).normal(size=X.shape)
+    logits = 4 * (2 - np.abs((X + 3 * np.sin(Z / 3)) % 12 - 6)) + noise
+    volume = np.rint(255 * special.expit(scale * logits)).astype(np.uint8)
+    assert np.array_equal(as_probabilities(volume), (volume / 255).astype(np.float32))
+
+
+@pytest.mark.parametrize("values", [SHEETS * (NUMBER + 1), (X + Z + Y) % 7 == 0], ids=["ids", "thin and slanting"])
+def test_sheets_beside_a_large_region_of_255_are_refused(values):
+    with pytest.raises(InputError, match="look like classes or ids"):
+        as_probabilities(np.where(X > 60, 255, values).astype(np.uint8))
