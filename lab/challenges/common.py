@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -121,6 +122,7 @@ def read_table(
     table = Table(path, read_text(path) if text is None else text, columns, aliases)
     rows = table.under_header()
     rows = table.require(_by_position(table), "rows of") if rows is None and by_position else table.require(rows)
+    _refuse_empty_cells(table)
     cells = [cell for row in rows for cell in row.cells.values()]
     marks = {mark for mark in ".," if any(mark in cell and _is_unambiguous(cell) for cell in cells)} or {"."}
     return [Row(row.path, row.line, row.cells, marks) for row in rows]
@@ -139,6 +141,20 @@ def paired_rows(rows: Mapping[str, Row], truth: Mapping[str, Row], column: str) 
 def to_number(text: str) -> float:
     """The value of a text that `is_number`; a comma is its decimal mark."""
     return float(text.replace(",", ".").replace("\u2212", "-"))
+
+
+def _refuse_empty_cells(table: Table) -> None:
+    """In a table of one column, an empty cell looks like an empty row. Only those between all the rows are spacing."""
+    if table.header is None or len(table.header[2]) > 1:
+        return
+    separator, start, (name,) = table.header
+    lines = [line for line, _ in table.records(separator) if line >= start]
+    spacing = min(after - before for before, after in pairwise(lines))
+    empty = [before + spacing for before, after in pairwise(lines) if after - before > spacing]
+    if table.text.rstrip().endswith('\n""'):  # as pandas writes an empty cell
+        empty.append(lines[-1] + spacing)
+    if empty:
+        raise InputError(f"{table.path}, row {empty[0]}: {name} is empty; fill it in, or remove the row")
 
 
 def _is_unambiguous(text: str) -> bool:

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
@@ -88,13 +89,17 @@ class Table:
             for line, cells in islice(self.records(separator, strict=False), MAX_TITLE_ROWS + 1):
                 yield separator, line, cells
 
-    def under_header(self) -> list[Row] | None:
-        """The rows under the header that names every column, or None if there is no such header."""
+    @cached_property
+    def header(self) -> tuple[str, int, list[str]] | None:
+        """The separator, row and cells of the header that names every column, if there is one."""
         headers = [row for row in self.openings() if set(map(self.column_named, row[2])) >= set(self.columns)]
-        if not headers:
-            return None
         # A header of one word fits every separator, and may be a title above the real one.
-        separator, start, header = max(headers, key=lambda row: (len(row[2]), -row[1], row[0] in self.text))
+        return max(headers, key=lambda row: (len(row[2]), -row[1], row[0] in self.text), default=None)
+
+    def under_header(self) -> list[Row] | None:
+        if self.header is None:
+            return None
+        separator, start, header = self.header
         places = {}
         for column in self.columns:
             found = [place for place, cell in enumerate(header) if self.column_named(cell) == column]

@@ -75,6 +75,27 @@ def test_given_folds_and_frame_times(cli, saved, truth):
     assert "average 0.05 s, maximum 0.09 s (slower" in output
 
 
+@pytest.mark.parametrize(
+    ("log", "row"),
+    [
+        (["seconds", "0.01", "", "0.09"], 3),
+        (["seconds", "", "0.01", "0.09"], 2),
+        (["seconds", "0.01", '""', "0.09"], 3),
+        (["seconds", "0.01", "0.09", '""', ""], 4),
+        (["seconds", "0.01", "0.09", "", ""], None),
+        (["My run", "", "", "seconds", "", "0.01", "", "0.09"], None),
+        (["frame,seconds", "1,0.01", "", "2,0.09"], None),
+    ],
+)
+def test_an_empty_cell_in_a_frame_log_is_no_empty_row(saved, truth, log, row):
+    entry, log = saved(lines(PREDICTED["motility"])), saved(log, "log.csv")
+    if row:
+        with pytest.raises(InputError, match=rf"log.csv, row {row}: seconds is empty"):
+            medico.score(entry, truth, frame_log=log)
+    else:
+        assert medico.score(entry, truth, frame_log=log).frame_time.average == pytest.approx(0.05)
+
+
 @pytest.mark.parametrize("header", [[], ["\ufeffRun 2", "ID;TAIL;Midpiece;Head;secs", ";;"]])
 def test_a_spreadsheets_copy_gives_the_same_result(saved, truth, header):
     clean = lines(PREDICTED["morphology"])
