@@ -1,7 +1,6 @@
 """The connected components of a mask: measuring them, looking them up, selecting some, and how two sets overlap."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from .bits import BitMask, Box, Mask, Shape
 from .jit import kernel
 from .labelling import Runs, join_diagonals, join_faces, number_runs, number_sets, run_at
+from .threads import cached
 from .words import ONE, ZERO, Indices, Words, leading_zeros, lowest_bit, lowest_run, popcount, trailing_zeros
 
 Connectivity = Literal[6, 18, 26]
@@ -52,23 +52,23 @@ class Components:
     def shape(self) -> Shape:
         return self.mask.shape
 
-    @cached_property
+    @cached
     def sizes(self) -> Indices:
         return _sizes(self.mask.words.reshape(-1), self.labels, np.zeros(self.count, np.int64))
 
-    @cached_property
+    @cached
     def boxes(self) -> Indices:
         """(n, 2, 3): each bounding box's first corner, and its end (exclusive)."""
         boxes = np.zeros((self.count, 2, 3), np.int64)
         boxes[:, 0] = self.mask.shape
         return _boxes(self.mask.words, self.labels, boxes)
 
-    @cached_property
+    @cached
     def first_voxels(self) -> Indices:
         """(n, 3): each component's first voxel in raster order."""
         return self._voxels_of(_first_runs(self.labels, np.empty(self.count, np.int64)))
 
-    @cached_property
+    @cached
     def last_voxels(self) -> Indices:
         """(n, 3): the first voxel of each component's last run, which sorts as its last voxel does."""
         runs = np.zeros(self.count, np.int64)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -11,6 +10,7 @@ from .bits import BitMask, Box, Mask, Shape
 from .components import Components, label
 from .jit import kernel
 from .labelling import Runs, run_at
+from .threads import cached
 from .words import ONE, ZERO, Words, from_left, popcount
 
 
@@ -26,21 +26,21 @@ class Topology:
 
     mask: BitMask
 
-    @cached_property
+    @cached
     def components(self) -> Components:
         return label(self.mask, 6)
 
-    @cached_property
+    @cached
     def background(self) -> Components:
         return label(~self.mask, 26)
 
-    @cached_property
+    @cached
     def is_cavity(self) -> Mask:
         """For each background component, whether it touches no face."""
         parts = self.background
         return _enclosed(parts.mask.words, parts.first, parts.labels, self.mask.width, np.ones(parts.count, np.bool_))
 
-    @cached_property
+    @cached
     def betti(self) -> tuple[int, int, int]:
         """How many components, tunnels and cavities there are."""
         components, cavities = self.components.count, int(self.is_cavity.sum())

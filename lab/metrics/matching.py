@@ -5,13 +5,13 @@ docs/metric.md derives these closed forms. The official scorer breaks ties by ra
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from ..kernels.bits import Box, Mask
 from ..kernels.components import Components
+from ..kernels.threads import cached
 from ..kernels.topology import Topology
 from ..kernels.tunnels import Tunnels, tunnel_positions
 from ..kernels.words import Indices
@@ -33,7 +33,7 @@ class Matching:
     def __init__(self, predicted: Topology, label: Topology) -> None:
         self.predicted, self.label = predicted, label
 
-    @cached_property
+    @cached
     def union(self) -> Topology:
         return Topology(self.predicted.mask | self.label.mask)
 

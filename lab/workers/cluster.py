@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from ..errors import InputError, SheetlabError
+from ..kernels.threads import call_with_threads
 from ..registry.modules import package_digest
 from .local import ProcessPool
 from .pool import Failure, Job, K, Pool, R, Reply
@@ -213,7 +214,7 @@ def _versioned() -> Callable[[bytes], bytes | str]:
 
 def _outcome_of(call: bytes) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(pickle.loads(call)()))
+        return bytes(cloudpickle.dumps(call_with_threads(1, pickle.loads(call))))
     except Exception as error:
         return pickle.dumps(Failure.of(error))
 

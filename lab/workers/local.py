@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cloudpickle
 import psutil
 
 from ..errors import SheetlabError
+from ..kernels.threads import call_with_threads
 from .pool import Failure, Job, Pool, Reply
 from .process import CAN_FORK, ForkServer, Preload, receive, send, spawn
 
@@ -118,10 +120,13 @@ class Worker:
 
 
 class ProcessPool(Pool):
-    """`size` workers at work, each driven by a thread, and up to `keep` in all, waiting for more of their case."""
+    """`size` workers at work, each driven by a thread, and up to `keep` in all, waiting for more of their case.
 
-    def __init__(self, size: int, keep: int = 0) -> None:
-        self._size, self._keep = size, keep
+    The workers of one `run` share `threads` between them, and have at least one each.
+    """
+
+    def __init__(self, size: int, keep: int = 0, threads: int = 1) -> None:
+        self._size, self._keep, self._shared_threads = size, keep, threads
         self._server = ForkServer() if CAN_FORK else None
         self._threads = ThreadPoolExecutor(size)
         self._lock = threading.Lock()
@@ -135,11 +140,13 @@ class ProcessPool(Pool):
         return self._size
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+        running = min(self.size, len(jobs))
+        share = max(1, self._shared_threads // max(1, running))
+        jobs = [replace(job, calls=[partial(call_with_threads, share, call) for call in job.calls]) for job in jobs]
         # Waiting workers get their jobs first, before newcomers take their places.
         loaded = {worker.case for worker in self._waiting}
         todo = deque(sorted(enumerate(jobs), key=lambda item: item[1].case not in loaded))
         events: queue.SimpleQueue[Reply | Future[None]] = queue.SimpleQueue()
-        running = min(self.size, len(jobs))
         for _ in range(running):
             self._threads.submit(self._work_through, todo, events.put).add_done_callback(events.put)
         while running:

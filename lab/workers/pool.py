@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
 
 from ..errors import InputError, SheetlabError
+from ..kernels.threads import thread_count
 from .resources import default_workers, workers_to_keep
 
 K = TypeVar("K")
@@ -173,7 +174,9 @@ def open_pool(workers: int | None, scheduler: str | None, voxels: int, *, keep_c
         return ClusterPool(scheduler, voxels, keep_cases=keep_cases)
     if workers == 0:
         return InProcessPool()
-    return ProcessPool(workers or default_workers(voxels), max(1, workers_to_keep(voxels)) if keep_cases else 0)
+    keep = max(1, workers_to_keep(voxels)) if keep_cases else 0
+    threads = min(workers, thread_count()) if workers else thread_count()
+    return ProcessPool(workers or default_workers(voxels), keep, threads)
 
 
 def timeout_for(voxels: int) -> float:

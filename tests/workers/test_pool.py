@@ -10,6 +10,8 @@ import pytest
 from processes import wait_until, wait_until_gone
 
 from sheetlab import InputError
+from sheetlab.io import machine
+from sheetlab.kernels.threads import limit_threads, thread_count
 from sheetlab.workers import local, resources
 from sheetlab.workers.local import ProcessPool
 from sheetlab.workers.pool import CasesFailed, Job, map_cases
@@ -113,6 +115,8 @@ def test_workers_wait_with_their_case_as_far_as_there_is_room():
 def test_no_process_outlives_its_parent(tmp_path, can_fork, sent):
     script = f"""
 import pathlib, signal, time
+from sheetlab.io import machine
+from sheetlab.kernels.threads import limit_threads, thread_count
 from sheetlab.workers import local, pool
 signal.signal(signal.SIGINT, signal.default_int_handler)
 local.CAN_FORK = {can_fork}
@@ -153,9 +157,9 @@ def test_a_container_limits_the_pool(tmp_path, monkeypatch, membership, files):
     for name, text in {**files, "self": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "self")
-    assert (resources.usable_cpus(), resources.usable_memory()) == (1, 2_000_000)
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "self")
+    assert (machine.usable_cpus(), machine.usable_memory()) == (1, 2_000_000)
 
 
 def test_memory_limits_the_pool_but_never_below_one(monkeypatch):
@@ -173,9 +177,17 @@ def test_memory_limits_the_pool_but_never_below_one(monkeypatch):
     ],
 )
 def test_a_slurm_job_limits_the_pool(tmp_path, monkeypatch, variables, cpus, megabytes):
-    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "none")
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "none")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=500_000 * 2**20))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=0))
     monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in variables.items()})
-    assert (resources.usable_cpus(), resources.usable_memory()) == (cpus, megabytes * 2**20)
+    assert (machine.usable_cpus(), machine.usable_memory()) == (cpus, megabytes * 2**20)
+
+
+@pytest.mark.parametrize(("cases", "workers", "threads"), [(2, None, 3), (7, None, 1), (2, 4, 2), (2, 1, 1), (2, 0, 6)])
+def test_workers_share_the_cpus(monkeypatch, cases, workers, threads):
+    monkeypatch.setattr(resources, "usable_cpus", lambda: 6)
+    with limit_threads(6):
+        counts = map_cases(lambda _: thread_count(), dict.fromkeys(range(cases)), workers=workers)
+    assert set(counts.values()) == {threads}

@@ -1,0 +1,90 @@
+"""How many threads a call may use, and working on several items with them. Kernels and NumPy release the GIL."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..io.machine import usable_cpus
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_limit: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def thread_count() -> int:
+    """How many threads the current call may use: its share in a worker or a thread, or else every usable CPU."""
+    return _limit.get() or _machine_threads()
+
+
+@cache
+def _machine_threads() -> int:
+    # Other pools (Dask, joblib, torchrun) tell their workers' libraries through this variable.
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(usable_cpus(), int(asked))) if asked.isdecimal() else usable_cpus()
+
+
+@contextmanager
+def limit_threads(count: int) -> Iterator[None]:
+    token = _limit.set(count)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def call_with_threads(count: int, call: Callable[[], R]) -> R:
+    with limit_threads(count):
+        return call()
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`[function(item) for item in items]`, on as many threads as this call may use.
+
+    Items are started in order, so put the longest first. Calls inside `function` get their thread's share. If some
+    fail, no more are started and the first one's error is raised. The threads end with the call, so forking stays safe.
+    """
+    waiting = deque(enumerate(items))
+    count = min(thread_count(), len(waiting))
+    if count <= 1:
+        return [function(item) for _, item in waiting]
+    results: list[Any] = [None] * len(waiting)
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        while not errors:
+            try:
+                index, item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = function(item)
+            except BaseException as error:
+                errors[index] = error
+
+    with limit_threads(thread_count() // count):
+        others = [threading.Thread(target=copy_context().run, args=[work], daemon=True) for _ in range(count - 1)]
+        for thread in others:
+            thread.start()
+        work()
+    for thread in others:
+        thread.join()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+if TYPE_CHECKING:
+    cached = cached_property
+else:
+
+    class cached(cached_property):
+        """`cached_property` as from Python 3.12. In 3.11 all instances share one lock, so threads would take turns."""
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else instance.__dict__.setdefault(self.attrname, self.func(instance))
