@@ -34,9 +34,8 @@ _BYTE_ENCODINGS = ("nonzero", "class1", "uint8")
 _HALF = 128  # a prediction with no byte this high has no surface, and is more likely something else
 _MOST_CLASSES = 8
 _MOST_JUMPS = 0.6  # of the changes between neighbours, to or from 0; ids have fewer only where their sheets touch
-# Of a nearly certain model's values between 0 and 255: how often one may equal its neighbour and, if they are as few as
-# classes, how common one may be beside 255.
-_MOST_REPEATS, _MOST_OF_ONE_VALUE = 0.25, 0.05
+# Of a nearly certain model's values between 0 and 255, the shares that equal the next voxel and that lie beside 255.
+_MOST_REPEATS, _LEAST_BESIDE_255 = 0.25, 0.25
 _SAMPLED_SLICES = 3
 _SURVEYED_VOXELS = 2**28
 ACTIVATIONS = ("sigmoid", "softmax")
@@ -121,20 +120,19 @@ def _is_graded(block: NDArray[np.uint8], first_axis: int = 0) -> bool:
 
 
 def _is_nearly_certain(block: NDArray[np.uint8]) -> bool:
-    """Such a model jumps from 0 to 255 as classes do, but its other values are scattered.
+    """Such a model jumps from 0 to 255 as classes do, but its other values are scattered along the edges of 255.
 
     A class or an id fills a sheet, so it repeats along at least two axes.
     """
-    between = (block > 0) & (block < _FULL_SCALE["uint8"])
-    counts = np.bincount(block[between])
-    is_common = counts.max() > _MOST_OF_ONE_VALUE * np.count_nonzero(block == _FULL_SCALE["uint8"])
-    if is_common and np.count_nonzero(counts) <= _MOST_CLASSES:
-        return False
-    repeats = []
+    certain = block == _FULL_SCALE["uint8"]
+    between = (block > 0) & ~certain
+    repeats, beside = [], 0
     for axis in range(block.ndim):
-        values, counted = block.swapaxes(0, axis), between.swapaxes(0, axis)
-        repeats.append(np.count_nonzero((values[1:] == values[:-1]) & counted[1:]))
-    return bool(np.median(repeats) <= _MOST_REPEATS * counts.sum())
+        values, unsure, sure = (volume.swapaxes(0, axis) for volume in (block, between, certain))
+        repeats.append(np.count_nonzero(unsure[1:] & (values[1:] == values[:-1])))
+        beside += int(np.count_nonzero(unsure[1:] & sure[:-1]) + np.count_nonzero(unsure[:-1] & sure[1:]))
+    count = np.count_nonzero(between)
+    return bool(np.median(repeats) <= _MOST_REPEATS * count and beside >= _LEAST_BESIDE_255 * count)
 
 
 def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None = None, *, apart: bool = False) -> str:

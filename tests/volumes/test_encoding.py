@@ -190,11 +190,11 @@ def test_the_ids_of_slanting_sheets_that_touch_are_refused():
         as_probabilities(ids)
 
 
-@pytest.mark.parametrize("scale", [10, 30, 300])
-def test_the_bytes_of_a_saturated_model_are_read(scale):
+@pytest.mark.parametrize(("scale", "step"), [(10, 1e-6), (30, 1e-6), (300, 1e-6), (30, 0.15)])
+def test_the_bytes_of_a_saturated_model_are_read(scale, step):
     noise = np.random.default_rng(0).normal(size=X.shape)
     logits = 4 * (2 - np.abs((X + 3 * np.sin(Z / 3)) % 12 - 6)) + noise
-    volume = np.rint(255 * special.expit(scale * logits)).astype(np.uint8)
+    volume = np.rint(255 * special.expit(scale * step * np.rint(logits / step))).astype(np.uint8)
     assert np.array_equal(as_probabilities(volume), (volume / 255).astype(np.float32))
 
 
