@@ -5,13 +5,15 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from ..errors import InputError, plain_name, unknown_name
 from .files import write_text
@@ -59,11 +61,11 @@ S = TypeVar("S", bound=pydantic.BaseModel)
 
 @dataclass(frozen=True)
 class Document:
-    """The data of one YAML file, or data that stands for one (then `content` is empty and errors give no line)."""
+    """The data of one YAML file, or data that stands for one (then it has no `root`, and errors give no line)."""
 
     path: Path
     data: Any
-    content: bytes = b""
+    root: Node | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -75,8 +77,7 @@ class Document:
         if len(content) > MAX_BYTES:
             raise InputError(f"{path}: over the limit of {MAX_BYTES:,} bytes for a YAML file")
         try:
-            _check_size(content)
-            data = _yaml().load(content)
+            data, root = _load(content)
         except (YAMLError, ValueError, TypeError) as error:
             mark = getattr(error, "problem_mark", None)
             line = f", line {mark.line + 1}" if mark else ""
@@ -84,7 +85,7 @@ class Document:
             raise InputError(f"{path}{line}: not valid YAML: {problem}") from None
         if not isinstance(data, Mapping):
             raise InputError(f"{path}: expected 'key: value' lines, found {'nothing' if data is None else 'none'}")
-        return cls(path, data, content)
+        return cls(path, data, root)
 
     def validate(self, schema: type[S]) -> S:
         """The data as a model. Every problem is reported together, each with its place."""
@@ -122,7 +123,8 @@ class Document:
         return f"{self.path}{f', line {line}' if line else ''}{f' ({keys})' if keys else ''}"
 
     def _line(self, place: Place) -> int | None:
-        node, line = _yaml().compose(self.content), None
+        node: Any = self.root
+        line = None
         with suppress(LookupError, AttributeError, TypeError):  # a missing key is placed at its parent
             for key in place:
                 if node.id == "mapping":
@@ -142,33 +144,32 @@ def _yaml() -> YAML:
     return yaml
 
 
-def _check_size(content: bytes) -> None:
-    """Measure the data before building it: aliases and merge keys let a few lines stand for billions of values."""
-    anchors: dict[str | None, tuple[float, int]] = {}  # the values that each stands for, and how deep they go
-    opened: list[tuple[str | None, float]] = []  # each open collection's anchor, and the count before it
-    deepest: list[int] = []
-    total = 0.0
-    for event in _yaml().parse(content):
-        depth = len(opened)
-        if isinstance(event, CollectionStartEvent):
-            anchors[event.anchor] = math.inf, 0  # until it ends, an alias to it would hold itself
-            opened.append((event.anchor, total))
-            deepest.append(0)
-            total, depth = total + 1, depth + 1
-        elif isinstance(event, CollectionEndEvent):
-            (anchor, before), depth = opened.pop(), deepest.pop()
-            anchors[anchor] = total - before, depth - len(opened)
-        elif isinstance(event, AliasEvent):
-            values, height = anchors.get(event.anchor, (1, 0))
-            total, depth = total + values, depth + height
-        else:
-            total += 1
-        if deepest:
-            deepest[-1] = max(deepest[-1], depth)
-        if depth > MAX_DEPTH:
-            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
-        if total > MAX_VALUES:
+def _load(content: bytes) -> tuple[Any, Node | None]:
+    """The data and its nodes, which are measured first: aliases let a few lines stand for billions of values."""
+    yaml = _yaml()
+    yaml.max_depth = MAX_DEPTH + 1  # it counts the innermost value as a level
+    with suppress(MaxDepthExceededError):
+        root = yaml.compose(content)
+        if root is None:
+            return None, None
+        values, depth = _size(root, {})
+        if values > MAX_VALUES:
             raise ValueError(f"its values, once aliases expand, are past the limit of {MAX_VALUES:,}")
+        if depth <= MAX_DEPTH:
+            return yaml.constructor.construct_document(root), root
+    raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _size(node: Node, known: dict[Node, tuple[float, int]]) -> tuple[float, int]:
+    """How many values a node stands for, and how deep they are nested."""
+    if isinstance(node, ScalarNode):
+        return 1, 0
+    if node not in known:
+        known[node] = math.inf, 0  # of one that holds itself
+        children = chain(*node.value) if isinstance(node, MappingNode) else node.value
+        sizes = [_size(child, known) for child in children]
+        known[node] = 1 + sum(values for values, _ in sizes), 1 + max((depth for _, depth in sizes), default=0)
+    return known[node]
 
 
 def to_yaml(data: Mapping[str, Any], *, inline: bool = True) -> str:
