@@ -79,14 +79,18 @@ def ingest(
         raise InputError("no source of predictions is given")
     if shape is not None and not stitch:
         raise InputError("`shape=` is the size of a stitched volume; add `stitch=True`, or leave it out")
-    if activation and encoding:
-        raise InputError("logits have no encoding; give `activation=` or `encoding=`, not both")
     if sorted(transpose) != [0, 1, 2]:
         raise InputError(f"`transpose=` takes 0, 1 and 2 in some order, such as 2,1,0, not {list(transpose)}")
     size = None if shape is None else as_shape("`shape=`", shape)
     fusion = _fusion(fuse, weights, list(paths))
     conversion = Conversion(
-        known_activation(activation), known_encoding(encoding), fusion, stitch, size, channel, tuple(transpose)
+        known_activation(activation, encoding),
+        known_encoding(encoding),
+        fusion,
+        stitch,
+        size,
+        channel,
+        tuple(transpose),
     )
     found = conversion.find(paths, cases)
     origins = {name: conversion.origin(parts) for name, parts in found.items()}
@@ -149,7 +153,7 @@ def predict(
     found = {name: locations["volumes"] for name, locations in listing.cases.items()}
     network = find_model(model)
     normalize = known_name("normalization", normalize, NORMALIZATIONS)
-    reading = known_activation(activation), known_encoding(encoding), channel
+    reading = known_activation(activation, encoding), known_encoding(encoding), channel
     sliding = Sliding(_window(window, network), float(overlap), bool(mirror), normalize, *reading)
     options = {"model": network.digest, **asdict(sliding), "window": list(sliding.window)}
     origins = {

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, remedying
 from ..io.files import PathLike
-from ..metrics.composite import FEATURES, MetricSettings, Score, mean_score
+from ..metrics.composite import FEATURES, Score, mean_score
 from ..metrics.scorer import Scorer
 from ..plans.plan import Recipe, load_strategy
 from ..strategy.chain import StepLike
@@ -66,20 +66,13 @@ class Meter:
         encoding: str | None = None,
         **settings: Any,
     ) -> None:
-        if activation and encoding:
-            raise InputError("logits have no encoding; give `activation=` or `encoding=`, not both")
         if strategy is not None and "fg_threshold" in settings:
             raise InputError("a strategy makes its own cut; give `strategy=` or `fg_threshold=`, not both")
-        self._activation, self._encoding, self._channel = (
-            known_activation(activation),
-            known_encoding(encoding),
-            channel,
-        )
+        self._activation, self._encoding = known_activation(activation, encoding), known_encoding(encoding)
+        self._channel = channel
         self._strategy = None if strategy is None else load_strategy(strategy)
         self._keywords = settings
-        self._settings: MetricSettings = Scorer(
-            np.zeros((1, 1, 1), np.uint8), **settings
-        ).settings  # fails now if at all
+        self._dims = Scorer(np.zeros((1, 1, 1), np.uint8), **settings).settings.dims  # bad settings fail now
         self.reset()
 
     def reset(self) -> None:
@@ -129,7 +122,7 @@ class Meter:
             )
         mean = mean_score(self.scores) if self.scores else None
         result = {term: getattr(mean, term) if mean else nan for term in _TERMS}
-        for number, dimension in enumerate(self._settings.dims):
+        for number, dimension in enumerate(self._dims):
             matched, predicted, label = mean.counts[number] if mean else (0, 0, 0)
             name = FEATURES[dimension]
             result |= {name: predicted, f"label_{name}": label, f"matched_{name}": matched}

@@ -1,10 +1,8 @@
 """What the scorers share: tables of numbers, working through many files, and ranked items under resampling."""
 
 import math
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias, TypeVar
@@ -16,6 +14,7 @@ from ..errors import InputError, some
 from ..io import tables
 from ..io.files import PathLike
 from ..io.tables import Table, is_number, read_text
+from ..kernels.threads import limit_threads, map_in_threads, thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,9 +32,9 @@ def summarise_warnings(warnings: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Results in order; the first failure stops the rest. Decoding and filtering release the GIL."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        return list(pool.map(function, items))
+    """Results in order; the first failure stops the rest."""
+    with limit_threads(min(thread_count(), _MOST_THREADS)):
+        return map_in_threads(function, items)
 
 
 Floats: TypeAlias = NDArray[np.float64]

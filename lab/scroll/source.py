@@ -4,9 +4,8 @@ import math
 import sys
 import threading
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, remedying
 from ..io.files import PathLike
 from ..kernels.bits import BitMask, Box, Mask, Probabilities, Shape
 from ..volumes import encoding as values
@@ -46,6 +45,7 @@ _PIECE = 128  # voxels
 _READ_AHEAD = 16  # pieces of a remote store
 _SURVEY_BLOCK = 384
 _LONG_SURVEY = 256  # blocks
+_ADD_ACTIVATION = "if they are logits, add `activation='sigmoid'` (or softmax)"
 
 
 @dataclass(frozen=True)
@@ -135,9 +135,8 @@ class Source:
         stores = [open_store(path, options.level, options.channel) for path in paths.values()]
         if len({store.shape for store in stores}) > 1:
             raise InputError(f"{', '.join(map(str, paths.values()))}: their shapes differ; save them on one voxel grid")
-        encoding, activation = values.known_encoding(options.encoding), values.known_activation(options.activation)
-        if encoding and activation:
-            raise InputError("logits have no encoding; give either `activation=` or `encoding=`")
+        encoding = values.known_encoding(options.encoding)
+        activation = values.known_activation(options.activation, encoding)
         for path, store in zip(paths.values(), stores, strict=True):
             with reading(path):
                 check_chunks(store)
@@ -253,9 +252,11 @@ class Source:
         scan, wanted = self.scan, moved(box, corner_of(self.region))
         assert scan
         store, inside = open_store(scan.path, scan.level), np.empty(shape_of(box), np.bool_)
-        pieces = _pieces(store, wanted)
-        for piece, part in zip(pieces, self._map(partial(scan.inside, store), pieces), strict=True):
-            inside[relative(piece, wanted)] = part
+
+        def read_piece(piece: Box) -> None:
+            inside[relative(piece, wanted)] = scan.inside(store, piece)
+
+        self._map(read_piece, _pieces(store, wanted))
         return inside
 
     def find_encodings(self, chunks: Mapping[str, Chunks], tasks: TaskStream) -> tuple[str, ...]:
@@ -311,27 +312,21 @@ class Source:
     def _probabilities(self, stored: Mapping[str, NDArray[Any]]) -> Probabilities:
         volumes = {}
         for (name, channels), encoding in zip(stored.items(), self.encodings, strict=True):
-            with reading(self.paths[name]):
+            with reading(self.paths[name]), remedying(_ADD_ACTIVATION, when="logits"):
                 if self.options.activation:
                     axes = Axes(channels.shape, (1, 2, 3), 0, 0, tuple(range(1, len(channels))))
                     volumes[name] = values.activate(channels, self.options.activation, axes)
                     volumes[name][values.never_predicted(channels, axes)] = 0
                 else:
-                    volumes[name] = _decode(channels[0], encoding)
+                    volumes[name] = values.decode(channels[0], encoding)
         return self.fusion(volumes)
 
-    def _map(self, function: Callable[[Box], T], pieces: Iterable[Box]) -> Iterator[T]:
-        """In order. Over a network, a bounded number of pieces are asked for ahead."""
+    def _map(self, function: Callable[[Box], T], pieces: Iterable[Box]) -> list[T]:
+        """Over a network, several pieces are asked for at once."""
         if not self.is_remote:
-            yield from map(function, pieces)
-            return
+            return list(map(function, pieces))
         with ThreadPoolExecutor(_READ_AHEAD) as threads:
-            ahead: deque[Future[T]] = deque()
-            for piece in pieces:
-                ahead.append(threads.submit(function, piece))
-                if len(ahead) == _READ_AHEAD:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
+            return list(threads.map(function, pieces))
 
 
 def _pieces(store: Store, box: Box) -> list[Box]:
@@ -339,17 +334,6 @@ def _pieces(store: Store, box: Box) -> list[Box]:
     sides = [math.ceil(_PIECE / side) * side for side in (store.array.chunks[axis] for axis in store.axes.spatial)]
     grid = Grid.regular(np.maximum(store.shape, [axis.stop for axis in box]).tolist(), sides, "chunk")
     return [common(grid.box(cell), box) for cell in grid.cells_in(box)]
-
-
-def _decode(stored: NDArray[Any], encoding: str) -> Probabilities:
-    try:
-        return values.decode(stored, encoding)
-    except InputError:
-        if stored.dtype.kind == "f" and stored.min() < 0:
-            raise InputError(
-                "holds negative values; if they are logits, add `activation='sigmoid'` (or softmax)"
-            ) from None
-        raise
 
 
 def _require_logits(summaries: Iterable[values.Summary]) -> str:

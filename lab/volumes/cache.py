@@ -62,8 +62,9 @@ def claim_cache(
         other_volumes(folder, {path.name for path in paths.values()})
         pending = []
         for name, path in paths.items():
-            before = None if overwrite else read_stamp(path).get("origin")
-            if before and origins[name].matches(before) and _is_whole(path):
+            stamp = {} if overwrite else read_stamp(path)
+            before = stamp.get("origin")
+            if before and origins[name].matches(before) and count_chunks(path) >= stamp.get("chunks", 0):
                 continue
             claim.check([path.name])
             if before and before["inputs"] != origins[name].inputs:
@@ -82,10 +83,6 @@ def add_to_cache(claim: Claim, name: str, origin: Mapping[str, Any], volume: Enc
     claim.publish(f"{name}.zarr")
 
 
-def _is_whole(path: Path) -> bool:
-    return bool(count_chunks(path) >= read_stamp(path).get("chunks", 0))
-
-
 def _is_format_1(path: Path) -> bool:
     stamp = read_stamp(path)
     return "origin" in stamp and "chunks" not in stamp
@@ -99,14 +96,13 @@ def write_volume(
     uncovered: NDArray[Any] | None = None,
 ) -> None:
     """Write a zarr array with `attributes` in its stamp."""
-    path = Path(path)
     stamp = {"format": FORMAT, **(attributes or {})}
-    if uncovered is not None and uncovered.any():
-        stamp[UNCOVERED] = int(uncovered.sum())
-    with replacing(path) as draft:
-        _write(draft, array, {STAMP: stamp})
-        if uncovered is not None and UNCOVERED in stamp:
-            _write(draft / UNCOVERED, uncovered, {})
+    with replacing(Path(path)) as draft:
+        stored = _write(draft, array)
+        if uncovered is not None and uncovered.any():
+            _write(draft / UNCOVERED, uncovered)
+            stamp[UNCOVERED] = int(uncovered.sum())
+        stored.update_attributes({STAMP: {**stamp, "chunks": count_chunks(draft)}})
 
 
 def read_stamp(path: Path) -> Mapping[str, Any]:
@@ -126,7 +122,7 @@ def read_uncovered(locations: Iterable[Location]) -> NDArray[np.bool_] | None:
     return np.logical_or.reduce([read_array(path / UNCOVERED) for path in stitched]) if stitched else None
 
 
-def _write(path: Path, array: NDArray[Any], attributes: dict[str, Any]) -> None:
+def _write(path: Path, array: NDArray[Any]) -> Any:
     import zarr
     from zarr.codecs import BloscCodec, Crc32cCodec
 
@@ -136,11 +132,9 @@ def _write(path: Path, array: NDArray[Any], attributes: dict[str, Any]) -> None:
         dtype=array.dtype,
         chunks=tuple(max(1, min(length, _CHUNK)) for length in array.shape),
         compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
-        attributes=attributes,
     )
     # A chunk at a time: after a failure, zarr's other writes would go on and refill the folder being removed.
     for corner in itertools.product(*(range(0, length, _CHUNK) for length in array.shape)):
         box = tuple(slice(start, start + _CHUNK) for start in corner)
         stored[box] = array[box]
-    if attributes:
-        stored.update_attributes({STAMP: {**attributes[STAMP], "chunks": count_chunks(path)}})
+    return stored

@@ -247,7 +247,10 @@ def _check_whole_numbers(block: NDArray[Any], encoding: str) -> None:
         )
 
 
-def known_activation(name: str | None) -> str | None:
+def known_activation(name: str | None, encoding: str | None) -> str | None:
+    """The user's activation, given their encoding."""
+    if name and encoding:
+        raise InputError("logits have no encoding; give `activation=` or `encoding=`, not both")
     return None if name is None else known_name("activation", name, ACTIVATIONS)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-import pydantic
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from ..errors import InputError, known_name
 from ..io.documents import Schema
@@ -20,30 +20,34 @@ _CERTAINTY = 2.0**-20  # 0 and 1 have no finite logit, so they count as this far
 _SLAB = 1 << 15  # voxels fused at a time, so that the temporaries stay in the CPU's cache
 
 
+def _known_way(how: str) -> str:
+    return known_name("way to fuse", how, WAYS)
+
+
+def _checked_weights(weights: object) -> tuple[tuple[str, float], ...]:
+    weights = dict(weights) if isinstance(weights, tuple) else weights
+    if not isinstance(weights, Mapping):
+        raise InputError("give the weights as {source name: weight, ...}")
+    for name, weight in weights.items():
+        if not isinstance(name, str):
+            raise InputError(f"put the source name {name!r} in quotes")
+        if isinstance(weight, bool) or not isinstance(weight, int | float | np.number) or not 0 <= weight < np.inf:
+            raise InputError(f"the weight of {name!r} must be a number of at least 0, not {weight!r}")
+    if not any(weights.values()):
+        raise InputError("at least one source needs a weight above 0")
+    return tuple(sorted((name, float(weight)) for name, weight in weights.items()))
+
+
 class Fusion(Schema):
     """A way to fuse, and a weight for each named source. Only the weights' ratios matter, and 0 leaves a source out."""
 
-    how: str = "mean"
-    weights: tuple[tuple[str, float], ...]
+    how: Annotated[str, AfterValidator(_known_way)] = "mean"
+    weights: Annotated[tuple[tuple[str, float], ...], BeforeValidator(_checked_weights), PlainSerializer(dict)]
     """Sorted by name; a `{name: weight}` mapping in YAML."""
 
     @classmethod
     def of(cls, how: str, weights: Mapping[str, float]) -> "Fusion":
-        return cls(how=known_way(how), weights=_checked_weights(weights))
-
-    @pydantic.field_validator("how")
-    @classmethod
-    def _check_how(cls, how: str) -> str:
-        return known_way(how)
-
-    @pydantic.field_validator("weights", mode="before")
-    @classmethod
-    def _check_weights(cls, weights: Any) -> tuple[tuple[str, float], ...]:
-        return _checked_weights(dict(weights) if isinstance(weights, tuple) else weights)
-
-    @pydantic.field_serializer("weights")
-    def _as_mapping(self, weights: tuple[tuple[str, float], ...]) -> dict[str, float]:
-        return dict(weights)
+        return cls(how=_known_way(how), weights=_checked_weights(weights))
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -66,23 +70,6 @@ class Fusion(Schema):
 
     def __str__(self) -> str:
         return f"{self.how}({', '.join(f'{name}={weight:g}' for name, weight in self.weights)})"
-
-
-def known_way(how: str) -> str:
-    return known_name("way to fuse", how, WAYS)
-
-
-def _checked_weights(weights: object) -> tuple[tuple[str, float], ...]:
-    if not isinstance(weights, Mapping):
-        raise InputError("give the weights as {source name: weight, ...}")
-    for name, weight in weights.items():
-        if not isinstance(name, str):
-            raise InputError(f"put the source name {name!r} in quotes")
-        if isinstance(weight, bool) or not isinstance(weight, int | float | np.number) or not 0 <= weight < np.inf:
-            raise InputError(f"the weight of {name!r} must be a number of at least 0, not {weight!r}")
-    if not any(weights.values()):
-        raise InputError("at least one source needs a weight above 0")
-    return tuple(sorted((name, float(weight)) for name, weight in weights.items()))
 
 
 def _fuse(how: str, slabs: Sequence["Probabilities"], shares: Sequence[float]) -> Any:

@@ -6,7 +6,7 @@ Chunks are not written through zarr, which takes five times as long, and leaves 
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
@@ -109,35 +109,26 @@ def halved(mask: BitMask) -> BitMask:
 
 def mask_chunks(mask: BitMask, corner: Sequence[int], level: int) -> Chunks:
     """The chunks that hold anything, of a part of a level that starts at `corner`."""
-
-    def values(start: Sequence[int]) -> NDArray[Any] | None:
+    for key, start in _cells(corner, mask.shape, level):
         part = mask.window(start, [CHUNK] * 3)
-        return part.unpack().view(np.uint8) * np.uint8(255) if part.any() else None
-
-    return _chunks(values, corner, mask.shape, level)
+        if part.any():
+            yield key, _CODEC.encode(part.unpack().view(np.uint8) * np.uint8(255))
 
 
 def id_chunks(labels: NDArray[np.uint32], corner: Sequence[int], ids: NDArray[np.uint32] | None = None) -> Chunks:
     """The same for a volume of ids, which has one level. With `ids`, each label stands for its entry there."""
-
-    def values(start: Sequence[int]) -> NDArray[Any] | None:
+    for key, start in _cells(corner, labels.shape, 0):
         part = labels[tuple(slice(max(0, first), first + CHUNK) for first in start)]
-        if not part.any():
-            return None
-        margins = [(max(0, -first), CHUNK - max(0, -first) - n) for first, n in zip(start, part.shape, strict=True)]
-        return np.pad(part if ids is None else ids[part], margins)
-
-    return _chunks(values, corner, labels.shape, 0)
+        if part.any():
+            margins = [(max(0, -first), CHUNK - max(0, -first) - n) for first, n in zip(start, part.shape, strict=True)]
+            yield key, _CODEC.encode(np.pad(part if ids is None else ids[part], margins))
 
 
-def _chunks(
-    values: Callable[[Sequence[int]], NDArray[Any] | None], corner: Sequence[int], shape: Sequence[int], level: int
-) -> Chunks:
+def _cells(corner: Sequence[int], shape: Sequence[int], level: int) -> Iterator[tuple[str, list[int]]]:
+    """The path of each chunk that an array at `corner` meets, and where the chunk starts as seen from the array."""
     spans = [range(first // CHUNK, math.ceil((first + n) / CHUNK)) for first, n in zip(corner, shape, strict=True)]
     for index in product(*spans):
-        chunk = values([CHUNK * i - first for i, first in zip(index, corner, strict=True)])
-        if chunk is not None:
-            yield "/".join(map(str, (level, *index))), _CODEC.encode(chunk)
+        yield "/".join(map(str, (level, *index))), [CHUNK * i - first for i, first in zip(index, corner, strict=True)]
 
 
 def write_chunks(folder: Path, chunks: Chunks) -> None:

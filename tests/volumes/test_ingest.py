@@ -132,8 +132,8 @@ def test_a_full_disk_or_an_interruption_loses_nothing_and_leaves_no_half_case(mo
     np.save("a/01.npy", FLOATS / 2)
     np.save("a/02.npy", BYTES)
 
-    def write_half(path, array, attributes):
-        zarr.create_array(path, shape=array.shape, dtype=array.dtype, attributes=attributes)
+    def write_half(path, array):
+        zarr.create_array(path, shape=array.shape, dtype=array.dtype)
         assert list(cached()) == ["01"]  # as a killed process would leave it
         raise failure
 
