@@ -1,14 +1,17 @@
-"""Rewrite the generated parts of the docs: the table of operations, their pictures, and the table of strategies."""
+"""Rewrite the generated parts of the docs: the tables of operations and strategies, the pictures and the API."""
 
 import argparse
 import inspect
+import json
 import re
 import sys
 import textwrap
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from reference import DESCRIBED_BY_HAND, reference
 
 import sheetlab
 from sheetlab.cli.catalogue import describe
@@ -16,6 +19,7 @@ from sheetlab.cli.catalogue import describe
 DOCS = Path(__file__).parent
 STUB = DOCS.parent / "lab" / "ops.pyi"
 GENERATED = re.compile(r"(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", re.DOTALL)
+SMALLEST_GAIN = 0.002
 TITLES = {"closure": "Thickness and closure", "separation": "Merging and separation"}
 PICTURED = {
     "probability": "hysteresis",
@@ -27,18 +31,30 @@ PICTURED = {
 }
 
 
+def gain_text(measured: dict[str, dict[str, Any]] | None) -> str:
+    """For each model, the gain from `benchmarks/study_operations.py`, if it is worth showing."""
+    if not measured:
+        return "not measured"
+    shown = []
+    for model, row in measured.items():
+        figure = f"{row['gain']:+.3f}" if row["gain"] >= SMALLEST_GAIN else "none"
+        shown.append(f"{model}:&nbsp;**{figure}**" if row["interval"][0] > 0 else f"{model}:&nbsp;{figure}")
+    return "<br>".join(shown)
+
+
 def operations_table() -> str:
-    lines = []
+    lines, gains = [], json.loads((DOCS / "gains.json").read_text(encoding="utf-8"))
     for family, operations in groupby(sheetlab.list_operations(), lambda operation: operation.family):
         lines += [f"## {TITLES.get(family, family.capitalize())}", ""]
         if family in PICTURED:
             lines += [f"![A slice before and after {PICTURED[family]}](images/{family}.png)", ""]
-        lines += ["| Operation | What it does | Parameters | Reach |", "|---|---|---|--:|"]
+        lines += ["| Operation | What it does | Parameters | Reach | Gain |", "|---|---|---|--:|---|"]
         for operation in operations:
             text = " ".join(operation.function.__doc__.split())
             parameters = "<br>".join(describe(parameter) for parameter in operation.parameters.values())
             name = f"`{operation.name}`<br>{operation.takes} → {operation.gives}"
-            lines.append(f"| {name} | {text} | {parameters} | {operation.reach_for(operation.fill({}))} |")
+            reach = operation.reach_for(operation.fill({}))
+            lines.append(f"| {name} | {text} | {parameters} | {reach} | {gain_text(gains.get(operation.name))} |")
         lines.append("")
     return "\n".join(lines)
 
@@ -112,6 +128,13 @@ def draw_pictures() -> None:
         figure.savefig(DOCS / "images" / f"{family}.png", dpi=100)
 
 
+def draw_show() -> None:
+    from sheetlab.simulate import simulate_case
+
+    probabilities, label = simulate_case(seed=1, size=128)
+    sheetlab.show(probabilities, label=label).savefig(DOCS / "images" / "show.png", dpi=80)
+
+
 def generated(page: str) -> str:
     return GENERATED.findall((DOCS / page).read_text(encoding="utf-8"))[0]
 
@@ -124,23 +147,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(dest="part", required=True)
     parts.add_parser("operations", help="the table in operations.md, and lab/ops.pyi")
-    parts.add_parser("pictures", help="the pictures in operations.md")
+    parts.add_parser("pictures", help="the pictures in operations.md and python.md")
+    parts.add_parser("api", help="api.md")
     parts.add_parser("strategies", help="the table in strategies.md").add_argument(
         "data", type=Path, help="a folder with predictions/ and labels/"
     )
-    parts.add_parser("check", help="fail if a table misses an operation, a parameter or a strategy")
+    parts.add_parser("check", help="fail if a table misses an operation, a parameter, a strategy or a call")
     arguments = parser.parse_args()
     if arguments.part == "operations":
         rewrite("operations.md", operations_table())
         STUB.write_text(operations_stub(), encoding="utf-8")
+    elif arguments.part == "api":
+        rewrite("api.md", reference())
     elif arguments.part == "pictures":
         draw_pictures()
+        draw_show()
     elif arguments.part == "strategies":
         rewrite("strategies.md", strategies_table(arguments.data))
     elif generated("operations.md") != operations_table() or STUB.read_text(encoding="utf-8") != operations_stub():
         sys.exit("docs/operations.md or lab/ops.pyi is out of date: run `python docs/regenerate.py operations`")
     elif re.findall(r"\n\| `(\w+)`", generated("strategies.md")) != [s.name for s in sheetlab.list_strategies()]:
         sys.exit("docs/strategies.md is out of date: run `python docs/regenerate.py strategies DATA`")
+    elif not set(sheetlab.__all__) - DESCRIBED_BY_HAND <= set(re.findall(r"\n### (\w+)", generated("api.md"))):
+        sys.exit("docs/api.md is out of date: run `python docs/regenerate.py api`")
 
 
 if __name__ == "__main__":

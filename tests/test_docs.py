@@ -3,15 +3,20 @@
 `python` and `sh` fences are run, a fence with a title is written to that file, and other fences are only shown.
 """
 
+import doctest
+import importlib
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from sheetlab.simulate import write_cases
 
@@ -90,3 +95,35 @@ def test_examples_run(page, example_folder, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!\w+://)([^)#]+)", FENCE.sub("", page.read_text(encoding="utf-8")))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def headings(page):
+    """The anchors that GitHub makes for a page."""
+    titles = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
+    slugs = [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
+    return {f"{slug}-{slugs[:n].count(slug)}".removesuffix("-0") for n, slug in enumerate(slugs)}
+
+
+@each_page
+def test_links_to_sections_lead_somewhere(page):
+    links = re.findall(r"\]\((?!\w+://)([^)#]*)#([^)]+)", FENCE.sub("", page.read_text(encoding="utf-8")))
+    assert [link for link in links if link[1] not in headings(page.parent / link[0] if link[0] else page)] == []
+
+
+def test_the_notebook_runs_and_shows_its_results(tmp_path):
+    notebook = nbformat.read(ROOT / "docs/tour.ipynb", as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [kind for cell in notebook.cells for output in cell.get("outputs", ()) for kind in output.get("data", ())]
+    assert (shown.count("image/png"), shown.count("text/html")) == (2, 3)
+
+
+@pytest.mark.parametrize("module", ["api.meter", "strategy.chain"])
+def test_examples_in_docstrings_run(module):
+    failed, tried = doctest.testmod(importlib.import_module(f"sheetlab.{module}"))
+    assert tried and not failed
+
+
+def test_a_wheel_holds_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
+    found = {".".join(["sheetlab", *path.relative_to(ROOT / "lab").parts[:-1]]) for path in ROOT.glob("lab/**/*.py")}
+    assert found <= set(listed)

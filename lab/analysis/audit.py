@@ -72,6 +72,7 @@ class Audit:
 
     @property
     def faulty(self) -> list[AuditedLabel]:
+        """The labels that have a fault, the worst first."""
         return [label for label in self.labels.values() if label.faults]
 
     @property
@@ -87,7 +88,9 @@ class Audit:
         )
         text = f"{where}: {len(faults):,} in all, of which {sum(fault.repairable for fault in faults):,} can be mended."
         return (
-            f"{text} Mending takes the labels with a tunnel in the score from {holed:,} to {left:,}." if holed else text
+            f"{text} The score finds a tunnel in {holed:,} of the labels, and in {left:,} after mending."
+            if holed
+            else text
         )
 
     def table(self, most: int = _ROWS_SHOWN) -> tuple[list[str], list[list[Any]]]:

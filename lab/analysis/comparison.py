@@ -41,6 +41,7 @@ class StrategyScores:
 
     @property
     def mean(self) -> Score:
+        """The mean of each term over the cases, with the counts summed."""
         return mean_score(self.cases.values())
 
     def _repr_html_(self) -> str:
@@ -55,7 +56,7 @@ class StrategyScores:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Results by strategy, under the names that they were given by; or by source, where those stand side by side."""
+    """What `score_cases` found. `comparison["name"]` gives the results of one strategy, or of one model."""
 
     strategies: dict[str, StrategyScores]
     settings: MetricSettings
@@ -80,6 +81,7 @@ class Comparison:
 
     @cached_property
     def best(self) -> str:
+        """The name of the strategy with the highest mean score."""
         return max(self.strategies, key=lambda name: self[name].mean.score)
 
     @property
@@ -92,16 +94,16 @@ class Comparison:
         if theirs and mean.score > _NEARLY_PERFECT:
             return f"{theirs} Hardly anything else is lost."
         ours = limiting_factor(mean, self.settings)
-        return f"{theirs}\nThose aside: {ours}" if theirs else ours
+        return f"{theirs}\nApart from those: {ours}" if theirs else ours
 
     def gain(self, name: str, over: str | None = None) -> Gain:
-        """One row's mean less that of another, by default the best, with a paired interval, wins and losses."""
+        """One strategy's mean score minus another's, by default the best one's, with an interval, wins and losses."""
         over = over or self.best
         differences = [score.score - self[over].cases[case].score for case, score in self[name].cases.items()]
         return Gain.of(over, differences, same=name == over)
 
     def by_group(self, name: str) -> dict[str, Score]:
-        """One row's mean on each group."""
+        """One strategy's mean on each group."""
         cases = self[name].cases
         return {
             group: mean_score(score for case, score in cases.items() if self.groups[case] == group)

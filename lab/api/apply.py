@@ -56,6 +56,8 @@ class AppliedCase:
 
 @dataclass(frozen=True)
 class Applied:
+    """What `apply` wrote."""
+
     out: Path
     record: Path
     """The strategy or plan, as a file that `--strategy` reads."""

@@ -60,8 +60,12 @@ def ingest(
 
     Parameters
     ----------
+    sources
+        Volumes, or folders or zips of volumes.
+    out
+        The cache's folder.
     fuse, weights
-        A way to fuse the sources, such as `mean` or `logit`, and a weight for each. Without, their cases are pooled.
+        A way to fuse the sources, such as `mean` or `logit`, and a weight for each. Otherwise their cases are pooled.
     activation
         `sigmoid` or `softmax`, for logits.
     stitch, shape

@@ -10,7 +10,20 @@ from ..volumes.encoding import given_probabilities
 
 
 def locate_faults(prediction: ArrayLike, threshold: float = 0.5) -> list[Fault]:
-    """The tunnels, cavities and bridges of a mask, or of the probabilities above `threshold`."""
+    """Find a prediction's tunnels, cavities and bridges. It needs no label.
+
+    Parameters
+    ----------
+    prediction : (Z, Y, X) array
+        A mask, or probabilities.
+    threshold : float
+        The level at which probabilities are cut.
+
+    Returns
+    -------
+    list of Fault
+        `show` marks them, if you pass them as `faults`.
+    """
     Step.of("threshold", level=threshold)  # refuses a level that is no probability
     probabilities = given_probabilities(prediction)
     mask = BitMask.above(probabilities, threshold)

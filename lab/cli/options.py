@@ -31,16 +31,19 @@ Block = Annotated[
     int | None, Option(metavar="N", help="Work through a zarr volume in blocks of this side, whatever its size.")
 ]
 Scan = Annotated[Path | None, Option("--mask", metavar="SCAN", help="Drop the surface where this masked scan is 0.")]
-VoxelSize = Annotated[float | None, Option(metavar="MICROMETRES", help="At level 0, if the input does not state it.")]
+VoxelSize = Annotated[
+    float | None, Option(metavar="MICROMETRES", help="A voxel's size at level 0, if the input does not state it.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Weights = Annotated[
-    str | None, Option(metavar="T,S,V", help="Of TopoScore, SurfaceDice and VoiScore. [official: 0.3,0.35,0.35]")
+    str | None,
+    Option(metavar="T,S,V", help="Weights of TopoScore, SurfaceDice and VoiScore. [official: 0.3,0.35,0.35]"),
 ]
 TopoWeights = Annotated[
-    str | None, Option(metavar="A,B,C", help="Of components, tunnels and cavities. [official: 0.34,0.33,0.33]")
+    str | None, Option(metavar="A,B,C", help="Weights of components, tunnels and cavities. [official: 0.34,0.33,0.33]")
 ]
 VoiAlpha = Annotated[float | None, Option(help="The scale of the variation of information. [official: 0.3]")]
-VoiTransform = Annotated[str | None, Option(help="one_over_one_plus, which is official, or exp.")]
+VoiTransform = Annotated[str | None, Option(help="How VOI becomes a score: one_over_one_plus (official) or exp.")]
 
 _SETTING_OF_OPTION = {"weights": "combine_weights", "tolerance": "surface_tolerance"}
 _COUNT_OF_NUMBERS = {"weights": 3, "spacing": 3, "topo_weights": 3, "dims": None}

@@ -45,7 +45,7 @@ def score(
         ),
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="T", help="Score p > T, instead of raw or beside each S.")
+        float | None, Option(metavar="T", help="Score the cut at T, in place of raw or beside the strategies.")
     ] = None,
     steps: Annotated[bool, Option("--steps", help="Show what each step adds, and its time.")] = False,
     per_case: Annotated[bool, Option("--per-case", help="Also print a row for each case.")] = False,
@@ -63,7 +63,9 @@ def score(
     spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="The voxel size. [official: 1,1,1]")] = None,
     dims: Annotated[str | None, Option(metavar="K,...", help="TopoScore's dimensions. [official: 0,1,2]")] = None,
     topo_weights: options.TopoWeights = None,
-    voi_connectivity: Annotated[int | None, Option(help="6, 18 or 26. [official: 26]")] = None,
+    voi_connectivity: Annotated[
+        int | None, Option(help="Neighbours that join VOI's components: 6, 18 or 26. [official: 26]")
+    ] = None,
     voi_transform: options.VoiTransform = None,
     voi_alpha: options.VoiAlpha = None,
     ignore_label: Annotated[str, Option(metavar="N", help="The label's value to ignore, or 'none'.")] = "2",

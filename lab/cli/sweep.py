@@ -24,8 +24,10 @@ def sweep(
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder. The same command resumes or extends it.")],
     predictions: Annotated[Path | None, Option(metavar="P", help="A volume, or a folder of volumes.")] = None,
     labels: options.Labels = None,
-    trials: Annotated[int | None, Option(metavar="N", help="How many in all, besides the baselines.")] = None,
-    time_budget: Annotated[float | None, Option(metavar="SECONDS", help="Draw trials for this much longer.")] = None,
+    trials: Annotated[int | None, Option(metavar="N", help="How many trials in all, besides the baselines.")] = None,
+    time_budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="Keep searching for this many more seconds.")
+    ] = None,
     max_seconds: Annotated[
         float | None, Option(metavar="SECONDS", help="The most that a strategy may take on a case.")
     ] = None,
@@ -36,8 +38,8 @@ def sweep(
         Path | None, Option(metavar="CSV", help="Hold out whole groups, as in Kaggle's train.csv.")
     ] = None,
     no_prune: Annotated[bool, Option("--no-prune", help="Score every trial on every search case.")] = False,
-    seed: Annotated[int | None, Option(help="Decides the trials.")] = None,
-    split_seed: Annotated[int | None, Option(help="Decides which cases are held out.")] = None,
+    seed: Annotated[int | None, Option(help="The random seed of the trials.")] = None,
+    split_seed: Annotated[int | None, Option(help="The random seed that picks the held-out cases.")] = None,
     cases: options.Cases = None,
     encoding: options.Encoding = None,
     channel: options.Channel = None,
@@ -95,9 +97,9 @@ def print_run(run: "Run") -> None:
         say()
         print_table(["model", "weight", "adds"], models)
     for step in winner.dropped:
-        say(f"Dropped, as it added nothing: {step}")
-    held_out = f", {winner.held_out.score:.4f} on the held-out cases" if winner.held_out else ""
-    say(f"Objective {winner.objective:.4f}; official mean {winner.search.score:.4f} on the search cases{held_out}.")
+        say(f"This step was dropped, because it added nothing: {step}")
+    held_out = f" and {winner.held_out.score:.4f} on the held-out cases" if winner.held_out else ""
+    say(f"It scores {winner.search.score:.4f} on the search cases{held_out}. Its objective is {winner.objective:.4f}.")
     if any(gain.verdict != "same strategy" for gain in run.gains):
         say()
         print_gains("held out, over", {gain.baseline: gain for gain in run.gains if gain.verdict != "same strategy"})

@@ -70,7 +70,7 @@ def _estimate(value: float, resampled: NDArray[np.float64], tail: float) -> Esti
 
 @dataclass(frozen=True)
 class Gain:
-    """One strategy's mean score less that of a baseline, on the same cases."""
+    """One strategy's mean score minus that of a baseline, on the same cases."""
 
     baseline: str
     gain: float

@@ -70,6 +70,7 @@ def show(
     Parameters
     ----------
     probabilities : (Z, Y, X) array, optional
+        A prediction.
     mask : (Z, Y, X) array, optional
         A mask, whose components are its sheets, or a volume of sheet ids. By default, the probabilities above 0.5.
     label : (Z, Y, X) array, optional

@@ -160,6 +160,7 @@ class Run:
 
     @cached_property
     def winner(self) -> Winner:
+        """The trial in `best.yaml`. `text` is its chain, and `search` and `held_out` are its mean scores."""
         conclusion = self._concluded()
         trial = self.trials[conclusion.trial]
         if conclusion.parameters is not None:
@@ -206,7 +207,7 @@ class Run:
         return tuple(self.gain(self.winner, baseline, self.held_out_ids) for baseline in scored)
 
     def gain(self, trial: Trial, baseline: Trial, cases: Sequence[str]) -> Gain:
-        """One trial's official mean less another's, on cases that both were scored on."""
+        """One trial's mean score minus another's, on cases that both were scored on."""
         ours, theirs = self.scores(trial), self.scores(baseline)
         gains = [ours[case].score - theirs[case].score for case in cases]
         return Gain.of(baseline.name, gains, same=baseline.key == trial.key)

@@ -75,10 +75,10 @@ def verdict(run: "Run") -> str:
     sentences = [_on_the_winner(run)]
     if not run.held_out_ids:
         sentences.append(
-            "No case was held out, so the winner was scored only on what chose it. Expect less on new ones."
+            "No case was held out, so the winner was scored only on the cases that chose it. Expect less on new ones."
         )
     elif run.winner.baseline and not run.ranking[0].baseline and len(run.held_out_ids) < ENOUGH_CASES:
-        sentences.append(f"Too few cases were held out to confirm a small gain; it takes {ENOUGH_CASES}.")
+        sentences.append(f"Too few cases were held out to confirm a small gain; that takes {ENOUGH_CASES} of them.")
     groups = sorted({case.group for case in run.cases if case.held_out and case.group})
     if 0 < len(groups) <= _MOST_GROUPS_NAMED:
         sentences.append(f"The held-out cases speak only for their groups: {', '.join(groups)}.")
@@ -99,7 +99,7 @@ def _on_the_winner(run: "Run") -> str:
         return f"The gain holds up: {figures}."
     if gain.verdict == "worse":  # only a run of format 1 has such a winner
         return f"The winner did not hold up: {figures}. Use {gain.baseline} instead."
-    hopeful = " Only gains are handed over, so expect a little less." if gain.gain > 0 else ""
+    hopeful = " A winner that had lost here would have been refused, so expect a little less." if gain.gain > 0 else ""
     if gain.verdict == "within noise":
         return f"The gain is within noise: {figures}. {gain.baseline} may be just as good.{hopeful}"
     return f"Too few cases to tell a gain from noise: {figures}; it takes {ENOUGH_CASES}.{hopeful}"
@@ -107,7 +107,9 @@ def _on_the_winner(run: "Run") -> str:
 
 def _on_the_refusal(run: "Run", trial: Trial, incumbent: Trial) -> str:
     searched = run.gain(trial, incumbent, run.search_ids).gain
-    text = f"Keep {incumbent.name}. The search's best was {describe(run, trial)}, at {searched:+.4f} on its cases."
+    text = (
+        f"Keep {incumbent.name}. The search's best was {describe(run, trial)}, at {searched:+.4f} on the search cases."
+    )
     if not run.held_out_ids:
         return f"{text} That is within noise."
     tested = run.gain(trial, incumbent, run.held_out_ids)

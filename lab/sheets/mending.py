@@ -55,6 +55,7 @@ class LabelFault:
     voxels : int
         How many voxels mending it changes. If it cannot be mended, its own size, or 0 for a tunnel.
     repairable : bool
+        Whether `repair` mends it.
     sheets : tuple of int
         In an instance label, the id of its sheet, or of the two that touch.
     """
