@@ -112,8 +112,25 @@ def time_all(bench: Bench, title: str, volume: np.ndarray, plain_before: dict[st
     return plain
 
 
+def time_functions(bench: Bench, volume: np.ndarray) -> None:
+    """What `sheetlab.ops` adds to a step, for checking, packing and unpacking its arrays."""
+    given = {"probabilities": volume, "mask": volume > 0.5}
+    state = State(volume, BitMask.pack(given["mask"]))
+    # One quick operation for each form of input and result.
+    for name, values in {
+        "threshold": {},
+        "edge_preserving_diffusion": {"rounds": 1},
+        "median_vote": {"rounds": 1},
+        "merge_prevention": {"max_thickness": 5},
+    }.items():
+        step = sheetlab.Step.of(name, **values)
+        call = partial(getattr(sheetlab.ops, name), *(given[kind] for kind in step.operation.input_kinds), **values)
+        bench.row(f"`ops.{name}`, beyond its step", seconds_for(call) - seconds_for(partial(run_chain, [step], state)))
+
+
 def run(bench: Bench) -> None:
     sheets = bench.case[0]
+    time_functions(bench, sheets)
     for name, target in {"public_notebook": 1 / 100, "median_vote": 1 / 100, "first_place": 1 / 20}.items():
         bench.call(f"strategy {name}, array in and out", partial(sheetlab.load_strategy(name), sheets), target=target)
     bench.call("list_operations", sheetlab.list_operations)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +22,11 @@ def install(scratch: Path) -> Path:
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", scratch, source], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", site, *scratch.glob("*.whl")], check=True)
     return site
+
+
+def wrapped(line: str) -> str:
+    """Sentences are broken to fit the page. Tables are not."""
+    return textwrap.fill(line, 110) if line.endswith(".") else line.rstrip()
 
 
 def main() -> None:
@@ -45,7 +51,7 @@ def main() -> None:
             if title:
                 (folder / title).write_text(body, encoding="utf-8")
             elif language == "sh":
-                printed = "".join(f"{line.rstrip()}\n" for line in shell(body).splitlines())
+                printed = "".join(f"{wrapped(line)}\n" for line in shell(body).splitlines())
             return f"```output\n{printed}```" if language == "output" else fence[0]
 
         PAGE.write_text(FENCE.sub(run, PAGE.read_text(encoding="utf-8")), encoding="utf-8")

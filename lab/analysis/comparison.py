@@ -94,7 +94,7 @@ class Comparison:
         if theirs and mean.score > _NEARLY_PERFECT:
             return f"{theirs} Hardly anything else is lost."
         ours = limiting_factor(mean, self.settings)
-        return f"{theirs}\nApart from those: {ours}" if theirs else ours
+        return f"{theirs}\nLeaving those tunnels aside: {ours}" if theirs else ours
 
     def gain(self, name: str, over: str | None = None) -> Gain:
         """One strategy's mean score minus another's, by default the best one's, with an interval, wins and losses."""

@@ -142,7 +142,7 @@ def _print_comparison(comparison: "Comparison") -> None:
     if len(cases) > 1:
         worst = sorted(cases, key=lambda case: cases[case].score)[:_WORST_SHOWN]
         say(f"Lowest cases: {', '.join(f'{case} ({cases[case].score:.4f})' for case in worst)}. --per-case lists all.")
-    say(f"Best: {comparison.best}. {comparison.limiting_factor}" if several else comparison.limiting_factor)
+    say(f"Best: {comparison.best}.\n{comparison.limiting_factor}" if several else comparison.limiting_factor)
 
 
 def _print_steps(name: str, result: "StrategyScores") -> None:

@@ -48,8 +48,8 @@ def limiting_factor(mean: Score, settings: MetricSettings) -> str:
     if not losses.any():
         return "Nothing limits it: the prediction matches the label."
     return (
-        f"No term is low for a real prediction, and most is lost in {names[losses.argmax()]}. "
-        "What remains is cheapest to win by post-processing: run a sweep."
+        f"No term is low, compared with real predictions. Most is lost in {names[losses.argmax()]}. "
+        "Post-processing is the cheapest way to gain more, so run a sweep."
     )
 
 
@@ -68,10 +68,10 @@ def label_tunnels(scores: Sequence[Score], settings: MetricSettings) -> str:
     if not holed:
         return ""
     loss = fmean(max(0, without_label_tunnels(score, settings).score - score.score) for score in scores)
-    text = (
-        f"The labels have tunnels of their own in {holed} of {len(scores)} cases, which cost {loss:.4f} of this score"
+    return (
+        f"The labels have tunnels of their own in {holed} of {len(scores)} cases, which cost {loss:.4f} of this score. "
+        "They also hide the gain from removing a prediction's tunnels. `sheetlab audit LABELS` shows them."
     )
-    return f"{text} and hide what removing the prediction's would gain. `sheetlab audit LABELS` shows them."
 
 
 def _worst_features(mean: Score, settings: MetricSettings) -> str:

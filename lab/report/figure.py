@@ -98,7 +98,7 @@ def show(
     rows = _rows(surface, marks, axis, index, at)
 
     size = _PANEL_INCHES * len(panels), _PANEL_INCHES * len(rows) + 0.3
-    figure = _InlineFigure(figsize=size, layout="compressed")
+    figure = _InlineFigure(figsize=size, layout="constrained")
     for (across, number), row in zip(rows, figure.subplots(len(rows), len(panels), squeeze=False), strict=True):
         for panel, axes in zip(panels, row, strict=True):
             _draw(axes, panel, volumes.get("scan"), across, number)
