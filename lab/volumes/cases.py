@@ -68,6 +68,7 @@ class Case:
 
     def _load(self, location: Location) -> "Probabilities":
         probabilities = read_prediction(location, self.encoding).probabilities
+        self._require_shape(location, probabilities)
         if self.label:
             self._axis_check.add_prediction(str(location), probabilities)
         return probabilities
@@ -78,8 +79,14 @@ class Case:
             raise InputError(f"case {self.id} has no label")
         with self.label.open() as stored:
             label = checked_label(stored.read_surface(), ignore_label)
+        self._require_shape(self.label, label)
         self._axis_check.add_label(label)
         return label
+
+    def _require_shape(self, location: Location, volume: NDArray[Any]) -> None:
+        """A case that a run remembers may have been replaced since."""
+        if volume.shape != tuple(self.shape):
+            raise InputError(f"{location}: has changed from {shape_text(self.shape)} to {shape_text(volume.shape)}")
 
     def load_uncovered(self) -> "Mask | None":
         """The voxels that no patch covered, in any source."""
