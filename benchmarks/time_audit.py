@@ -52,7 +52,7 @@ def run(bench: Bench) -> None:
     )
 
     # The largest label many times over, so that starting up hardly counts.
-    largest, copies = max(faulty.iterdir(), key=lambda path: sheetlab.read(path).size), 16
+    largest, copies = max(faulty.iterdir(), key=lambda path: sheetlab.read(path).size), 64
     (many := bench.scratch / "many").mkdir()
     for number in range(copies):
         (many / f"{number}.tif").hardlink_to(largest)

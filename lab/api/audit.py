@@ -1,6 +1,7 @@
 """`sheetlab audit`: listing the faults of labels, and mending them."""
 
 import math
+from heapq import nlargest
 from pathlib import Path
 
 from ..analysis.audit import Audit
@@ -13,6 +14,8 @@ from ..volumes.read import Location
 from ..workers.pool import map_cases
 
 PAGE, TABLE, MENDED = "audit.html", "faults.csv", "labels"
+
+_HEADERS_READ = 8
 
 
 def audit(
@@ -67,7 +70,9 @@ def audit(
 
 
 def _audit(chosen: dict[str, Location], auditing: Auditing, workers: int | None, scheduler: str | None) -> Audit:
-    voxels = max(math.prod(location.header.axes.shape) for location in chosen.values())
+    # Reading every header would take a twentieth of the time, and on one core. These are enough to size the pool.
+    largest = nlargest(_HEADERS_READ, chosen.values(), key=lambda location: location.path.stat().st_size)
+    voxels = max(math.prod(location.header.axes.shape) for location in largest)
     tasks = {case: (case, location) for case, location in chosen.items()}
     audited = map_cases(
         auditing.audit, tasks, workers=workers, scheduler=scheduler, voxels=voxels, description="Auditing"
