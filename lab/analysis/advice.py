@@ -6,6 +6,7 @@ from statistics import fmean, median
 
 import numpy as np
 
+from ..io.display import counted
 from .description import MEASURES, MIDDLE, THRESHOLDS, CaseAnalysis, Outlier
 
 _FEWEST_CASES = 5
@@ -90,7 +91,7 @@ def family_to_sweep(cases: Sequence[CaseAnalysis]) -> tuple[str | None, str]:
         return None, "No prediction holds any sheet, so no post-processing can help: check the model and the files."
     family, reason = _breaks(usable) or _fault_of_the_cut(usable) or _fault_of_the_sheets(usable)
     if family != "repair" and (tunnels := _usual(usable, "tunnels")) >= 1:
-        typical = _count(tunnels, "tunnel", "tunnels")
+        typical = counted(int(tunnels), "tunnel")
         reason += f" Sweep the repair family beside it: a typical case's {typical} may cost more."
     if all(case.kind == "binary" for case in usable):
         reason += " These are masks already; the model's probabilities would give every strategy more to work with."
@@ -132,22 +133,15 @@ def _fault_of_the_cut(cases: Sequence[CaseAnalysis]) -> tuple[str, str] | None:
 
 def _fault_of_the_sheets(cases: Sequence[CaseAnalysis]) -> tuple[str, str]:
     pieces, tunnels, cavities = (_usual(cases, name) for name in ("components", "tunnels", "cavities"))
-    counts = (
-        f"At 0.5 a typical case has {_count(tunnels, 'tunnel', 'tunnels')} and {_count(cavities, 'cavity', 'cavities')}"
-    )
+    faults = counted(int(tunnels), "tunnel"), counted(int(cavities), "cavity", "cavities")
+    counts = f"At 0.5 a typical case has {' and '.join(faults)}"
     if cavities >= 1 and cavities > tunnels:
         return "micro-hole", f"{counts}. Sheets should have neither, and voids can be filled without thickening them."
     if tunnels >= 1:
         return "repair", f"{counts}. Sheets should have neither, and even one tunnel can cost a third of TopoScore."
-    return (
-        "threshold",
-        f"{counts}, in {_count(pieces, 'piece', 'pieces')}: only the cut and the size filter are left to tune.",
-    )
+    counts += f", in {counted(int(pieces), 'piece')}"
+    return "threshold", f"{counts}: only the cut and the size filter are left to tune."
 
 
 def _usual(cases: Sequence[CaseAnalysis], measure: str) -> float:
     return median(case.measures[measure] for case in cases)
-
-
-def _count(number: float, one: str, many: str) -> str:
-    return f"{int(number):,} {one if int(number) == 1 else many}"

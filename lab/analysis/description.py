@@ -8,11 +8,9 @@ from statistics import fmean, median
 import numpy as np
 from numpy.typing import NDArray
 
-from ..io.display import html_table
+from ..io.display import counted, html_table
 from ..io.tables import write_table
 from ..metrics.composite import Score
-from ..morphology.features import NOTICED as NOTICED
-from ..morphology.features import SURE as SURE
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 """The cuts, p > t, that every curve is measured at."""
@@ -236,7 +234,7 @@ class Analysis:
         for name, measure in MEASURES.items():
             values = [case.measures[name] for case in self.cases]
             rows.append([measure.title, *(format(pick(values), measure.format) for pick in (min, median, max))])
-        return ["1 case" if len(self.cases) == 1 else f"{len(self.cases)} cases", "lowest", "median", "highest"], rows
+        return [counted(len(self.cases), "case"), "lowest", "median", "highest"], rows
 
     def __repr__(self) -> str:
         return f"<Analysis of {len(self.cases)} cases: {self.advice.reason}>"

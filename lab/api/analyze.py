@@ -1,7 +1,6 @@
 """`sheetlab analyze`: describing a set of predictions, with or without labels."""
 
 import math
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -24,6 +23,7 @@ from ..analysis.description import (
 )
 from ..errors import InputError
 from ..io.claim import Claim, Kind, claim_folder
+from ..io.display import command_line
 from ..io.documents import write_yaml
 from ..io.files import PathLike
 from ..metrics.composite import MetricSettings, mean_score
@@ -179,12 +179,12 @@ def _analyze(
 
 
 def _sweep_command(config: Path, predictions: Sources, labels: object, cases: object, encoding: str | None) -> str:
-    options = {
-        "--predictions": "PREDICTIONS" if isinstance(predictions, Mapping) else predictions,
-        "--labels": labels or "LABELS",
-        "--cases": cases if isinstance(cases, str | Path) else None,
-        "--encoding": encoding,
-        "--out": config.with_suffix(""),
-    }
-    words = (word for pair in options.items() if pair[1] for word in pair)
-    return shlex.join(map(str, ["sheetlab", "sweep", config, *words]))
+    return command_line(
+        "sweep",
+        config,
+        predictions="PREDICTIONS" if isinstance(predictions, Mapping) else predictions,
+        labels=labels or "LABELS",
+        cases=cases if isinstance(cases, str | Path) else None,
+        encoding=encoding,
+        out=config.with_suffix(""),
+    )

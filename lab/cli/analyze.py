@@ -1,11 +1,11 @@
 """`sheetlab analyze` and `sheetlab recommend`, which judge predictions that may have no labels."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Context, Option
 
+from ..io.display import command_line
 from .options import Activation, Cases, Channel, Encoding, Level, Predictions, Region, Scan, Scheduler, Workers
 from .output import note, print_table, say
 
@@ -98,12 +98,5 @@ def recommend(
             f"choosing by case {tested.chooser:.4f}, best choice with hindsight {tested.hindsight:.4f}."
         )
     say(plan.verdict)
-    command = [
-        "sheetlab",
-        "apply",
-        str(predictions),
-        "--strategy",
-        str(out),
-        *(["--encoding", encoding] if encoding else []),
-    ]
-    say(f"Wrote {out}. To use it:\n  {shlex.join(command)} --out masks")
+    command = command_line("apply", predictions, strategy=out, encoding=encoding, out="masks")
+    say(f"Wrote {out}. To use it:\n  {command}")

@@ -1,6 +1,5 @@
 """`sheetlab sweep`, and the two commands that read its run: `rerank` and `report`."""
 
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -113,8 +112,7 @@ def print_run(run: "Run") -> None:
     say(f"\n{run.verdict}")
     if (page := run.path / "report.html").exists():
         say(f"\nReport: {page}")
-    strategy = shlex.join([str(run.best_path), *run.reading_options])
-    say(f"\nApply it: sheetlab apply PREDICTIONS --strategy {strategy} --out submission.zip")
+    say(f"\nApply it: {run.apply_command('PREDICTIONS', run.best_path)}")
 
 
 def _print_ranking(run: "Run") -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from ..errors import plain_name, some
+from ..io.display import counted
 from .options import (
     Activation,
     Block,
@@ -68,8 +69,7 @@ def apply(
         note("Under class1, ignore became background. To repair labels and keep it, use `sheetlab audit --repair`.")
     for text in result.notes:
         note(text)
-    count = len(result.cases)
-    say(f"Wrote {count} mask{'' if count == 1 else 's'} to {result.out}, and the strategy to {result.record}.")
+    say(f"Wrote {counted(len(result.cases), 'mask')} to {result.out}, and the strategy to {result.record}.")
 
 
 def _print_effects(effects: "dict[str, Effect]") -> None:
@@ -147,8 +147,7 @@ def predict(
 
 
 def _say_cached(result: "Cached") -> None:
-    count = len(result.written)
     kept = f" Kept {len(result.skipped)} that had not changed; --overwrite redoes those too." if result.skipped else ""
-    say(f"Wrote {count} case{'' if count == 1 else 's'} to {result.out}.{kept}")
+    say(f"Wrote {counted(len(result.written), 'case')} to {result.out}.{kept}")
     for name, voxels in result.uncovered.items():
         say(f"{name}: no patch covered {voxels:,} voxels; they are background, as they will be on Kaggle.")

@@ -1,5 +1,6 @@
-"""How a result looks in a notebook."""
+"""Values as people read them: counts, cells, commands to copy, and a table for a notebook."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -25,3 +26,13 @@ def cell_text(value: object) -> str:
     if value is None:
         return "-"
     return f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def command_line(*words: object, **options: object) -> str:
+    """A sheetlab command for a shell. Options that are None are left out."""
+    flags = [word for name, value in options.items() if value is not None for word in (f"--{name}", value)]
+    return shlex.join(map(str, ["sheetlab", *words, *flags]))

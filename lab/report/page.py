@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
 from ..io.claim import Kind
+from ..io.display import counted
 from ..io.files import write_text
 
 SIGNATURE = '<meta name="generator" content="sheetlab">'
@@ -30,10 +31,6 @@ def data_uri(kind: str, content: bytes) -> str:
 def png_uri(pixels: NDArray[np.uint8]) -> str:
     """Of a grey or RGB image."""
     return data_uri("image/png", bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels))))
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def _number(value: float | None, spec: str = ".4f") -> str:

@@ -1,6 +1,5 @@
 """The report of a sweep."""
 
-import shlex
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -86,9 +85,7 @@ def _content(run: Run, leader: Trial | None, estimates: dict[int, float], strate
 def _apply_command(run: Run, strategy: Path) -> str:
     """With absolute paths, since a page is read far from the folder that its sweep ran in."""
     predictions = run.config["predictions"]
-    words = ["sheetlab", "apply", predictions if isinstance(predictions, str) else "PREDICTIONS"]
-    words += ["--strategy", str(strategy.resolve()), *run.reading_options]
-    return shlex.join([*words, "--out", "submission.zip"])
+    return run.apply_command(predictions if isinstance(predictions, str) else "PREDICTIONS", strategy.resolve())
 
 
 def listed_ranks(run: Run) -> list[tuple[int | None, Trial]]:

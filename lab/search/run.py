@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, unknown_name
-from ..io.display import html_table
+from ..io.display import command_line, html_table
 from ..io.documents import Document
 from ..io.files import PathLike
 from ..metrics.bootstrap import Gain
@@ -103,11 +103,10 @@ class Run:
         """The config as plain data, with the options given beside it, defaults filled in and paths made absolute."""
         return dict(self._facts["config"])
 
-    @property
-    def reading_options(self) -> list[str]:
-        """The options under which `apply` reads predictions as the sweep did."""
-        given = {key: self.config.get(key) for key in ("encoding", "channel")}
-        return [word for key, value in given.items() if value is not None for word in (f"--{key}", str(value))]
+    def apply_command(self, predictions: object, strategy: Path) -> str:
+        """The command that makes a submission, reading the predictions as the sweep did."""
+        reading = {key: self.config.get(key) for key in ("encoding", "channel")}
+        return command_line("apply", predictions, strategy=strategy, **reading, out="submission.zip")
 
     @property
     def finished(self) -> bool:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from ..metrics.bootstrap import ENOUGH_CASES, Gain
+from ..io.display import counted
+from ..metrics.bootstrap import ENOUGH_CASES
 from ..metrics.diagnosis import label_tunnels
 from .trials import Trial
 
@@ -94,7 +95,7 @@ def _on_the_winner(run: "Run") -> str:
     if not run.gains:
         return "No baseline was scored, so there is no gain to report." if run.held_out_ids else ""
     gain = run.gains[0]
-    figures = f"{gain} on {_held_out_cases(gain)}"
+    figures = f"{gain} on {counted(gain.cases, 'held-out case')}"
     if gain.verdict == "better":
         return f"The gain holds up: {figures}."
     if gain.verdict == "worse":  # only a run of format 1 has such a winner
@@ -113,13 +114,10 @@ def _on_the_refusal(run: "Run", trial: Trial, incumbent: Trial) -> str:
     if not run.held_out_ids:
         return f"{text} That is within noise."
     tested = run.gain(trial, incumbent, run.held_out_ids)
+    cases = counted(tested.cases, "held-out case")
     if tested.gain < 0:
-        return f"{text} It did worse on the {_held_out_cases(tested)}: {tested.gain:+.4f}."
-    return f"{text} With {tested.gain:+.4f} on the {_held_out_cases(tested)}, that is within noise."
-
-
-def _held_out_cases(gain: Gain) -> str:
-    return "1 held-out case" if gain.cases == 1 else f"{gain.cases} held-out cases"
+        return f"{text} It did worse on the {cases}: {tested.gain:+.4f}."
+    return f"{text} With {tested.gain:+.4f} on the {cases}, that is within noise."
 
 
 @dataclass(frozen=True)

@@ -302,7 +302,8 @@ def test_the_channel_that_is_asked_for_is_swept_and_remembered(sweep, tmp_path):
     np.save(tmp_path / "l.npy", label)
     np.save(tmp_path / "p.npy", np.stack([1 - label, 0 * label, label]).astype(np.float32))
     run = sweep(predictions=str(tmp_path / "p.npy"), labels=str(tmp_path / "l.npy"), channel=2, trials=1)
-    assert (run.winner.search.score, run.reading_options) == (1, ["--channel", "2"])
+    assert run.winner.search.score == 1
+    assert run.apply_command("P", "S") == "sheetlab apply P --strategy S --channel 2 --out submission.zip"
     assert np.array_equal(Run.open(run.path).cases[0].files.load_probabilities(), label)
 
 
