@@ -1,12 +1,24 @@
 """`sheetlab analyze` and `sheetlab recommend`, which judge predictions that may have no labels."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Context, Option
 
 from ..io.display import command_line
-from .options import Activation, Cases, Channel, Encoding, Level, Predictions, Region, Scan, Scheduler, Workers
+from .options import (
+    Activation,
+    Cases,
+    Channel,
+    Encoding,
+    Level,
+    Predictions,
+    Region,
+    Scan,
+    Scheduler,
+    Workers,
+    keywords,
+)
 from .output import note, print_table, say
 
 _OUTLIERS_SHOWN = 10
@@ -39,8 +51,7 @@ def analyze(
     from ..analysis.description import MIDDLE, THRESHOLDS
     from ..api.analyze import CASES_TABLE, PAGE, STRATEGIES_TABLE, THRESHOLDS_TABLE, analyze
 
-    parsed: dict[str, Any] = {"strategies": strategies or None}
-    analysis = analyze(**context.params | parsed)
+    analysis = analyze(**keywords(context))
     for text in analysis.notes:
         note(text)
     print_table(*analysis.table())

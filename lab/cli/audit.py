@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from .options import Cases, Labels, LabelsArgument, Scheduler, Workers, given_labels
+from .options import Cases, Labels, LabelsArgument, Scheduler, Workers, given_labels, keywords
 from .output import print_table, say
 
 
@@ -28,8 +28,7 @@ def audit(
     """List the holes, cavities, bridges, specks and touching sheets in labels, and mend them."""
     from ..api.audit import MENDED, PAGE, TABLE, audit
 
-    given = {name: value for name, value in context.params.items() if not name.startswith("labels")}
-    result = audit(given_labels(labels_argument, labels), **given)
+    result = audit(given_labels(labels_argument, labels), **keywords(context, "labels_argument", "labels"))
     header, rows = result.table()
     if rows:
         print_table(header, rows)

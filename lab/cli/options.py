@@ -1,12 +1,12 @@
 """Arguments and options that several commands share.
 
-An option has the name of its keyword in the Python call, so a command can pass on `context.params` whole.
+An option has the name of its keyword in the Python call, so that `keywords` can pass it on.
 """
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from ..errors import InputError
 
@@ -37,7 +37,9 @@ VoxelSize = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Weights = Annotated[
     str | None,
-    Option(metavar="T,S,V", help="Weights of TopoScore, SurfaceDice and VoiScore. [official: 0.3,0.35,0.35]"),
+    Option(
+        "--weights", metavar="T,S,V", help="Weights of TopoScore, SurfaceDice and VoiScore. [official: 0.3,0.35,0.35]"
+    ),
 ]
 TopoWeights = Annotated[
     str | None, Option(metavar="A,B,C", help="Weights of components, tunnels and cavities. [official: 0.34,0.33,0.33]")
@@ -45,8 +47,8 @@ TopoWeights = Annotated[
 VoiAlpha = Annotated[float | None, Option(help="The scale of the variation of information. [official: 0.3]")]
 VoiTransform = Annotated[str | None, Option(help="How VOI becomes a score: one_over_one_plus (official) or exp.")]
 
-_SETTING_OF_OPTION = {"weights": "combine_weights", "tolerance": "surface_tolerance"}
-_COUNT_OF_NUMBERS = {"weights": 3, "spacing": 3, "topo_weights": 3, "dims": None}
+_THREE_NUMBERS = ("combine_weights", "topo_weights", "spacing", "transpose")
+_SOME_NUMBERS = ("dims", "weights", "shape", "window")
 
 
 def given_labels(argument: Path | None, option: Path | None) -> Path:
@@ -56,21 +58,22 @@ def given_labels(argument: Path | None, option: Path | None) -> Path:
     return argument or option or Path()
 
 
-def metric_settings(**given: Any) -> dict[str, Any]:
-    """The metric's options that were given, as the keywords that the Python calls take."""
-    settings = {}
-    for name, value in given.items():
-        if name in _COUNT_OF_NUMBERS:
-            value = numbers(f"--{name.replace('_', '-')}", value, _COUNT_OF_NUMBERS[name])
-        if value is not None:
-            settings[_SETTING_OF_OPTION.get(name, name)] = value
-    return settings
+def keywords(context: Context, *own: str) -> dict[str, Any]:
+    """The options that have a value, other than the command's `own`, as the keywords of its Python call."""
+    given = {}
+    for option in context.command.params:
+        name = str(option.name)
+        value = context.params[name]
+        if name in own or value in (None, (), []):
+            continue
+        if name in _THREE_NUMBERS + _SOME_NUMBERS:
+            value = numbers(option.opts[0], value, 3 if name in _THREE_NUMBERS else None)
+        given[name] = value
+    return given
 
 
-def numbers(option: str, text: str | None, count: int | None = None) -> tuple[float, ...] | None:
+def numbers(option: str, text: str, count: int | None) -> tuple[float, ...]:
     """An option's value such as `0.3,0.35,0.35`. Whole numbers come back as integers."""
-    if text is None:
-        return None
     try:
         values = [float(part) for part in text.replace(",", " ").split()]
     except ValueError:

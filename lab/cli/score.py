@@ -15,19 +15,6 @@ if TYPE_CHECKING:
 _TERMS = ("score", "SurfaceDice", "VoiScore", "TopoScore")
 _FAULTS = ("strays", "tunnels", "cavities")
 _WORST_SHOWN = 3
-_METRIC_OPTIONS = "weights tolerance spacing dims topo_weights voi_connectivity voi_transform voi_alpha"
-_PASSED_ON = (
-    "steps",
-    "verify",
-    "csv",
-    "groups",
-    "group_column",
-    "cases",
-    "encoding",
-    "channel",
-    "workers",
-    "scheduler",
-)
 
 
 def score(
@@ -58,8 +45,10 @@ def score(
     as_json: options.Json = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write each case in the official columns.")] = None,
     verify: Annotated[bool, Option("--verify", help="Also run the official package; fail on any difference.")] = False,
-    weights: options.Weights = None,
-    tolerance: Annotated[float | None, Option(metavar="D", help="SurfaceDice's tolerance. [official: 2]")] = None,
+    combine_weights: options.Weights = None,
+    surface_tolerance: Annotated[
+        float | None, Option("--tolerance", metavar="D", help="SurfaceDice's tolerance. [official: 2]")
+    ] = None,
     spacing: Annotated[str | None, Option(metavar="Z,Y,X", help="The voxel size. [official: 1,1,1]")] = None,
     dims: Annotated[str | None, Option(metavar="K,...", help="TopoScore's dimensions. [official: 0,1,2]")] = None,
     topo_weights: options.TopoWeights = None,
@@ -81,16 +70,15 @@ def score(
     from ..workers.pool import CasesFailed
 
     labels = options.given_labels(labels_argument, labels)
-    settings = options.metric_settings(**{name: context.params[name] for name in _METRIC_OPTIONS.split()})
-    ignored = None if ignore_label.lower() == "none" else options.numbers("--ignore-label", ignore_label, 1)
-    settings["ignore_label"] = ignored[0] if ignored else None
+    given = options.keywords(context, "labels_argument", "labels", "strategy", "threshold", "per_case", "as_json")
+    ignores_nothing = ignore_label.lower() == "none"
+    given["ignore_label"] = None if ignores_nothing else options.numbers("--ignore-label", ignore_label, 1)[0]
     strategies: list[str | Strategy] = list(strategy or [])
     if threshold is not None:
         name = f"p>{threshold:g}" if strategies else "raw"
         strategies.append(Strategy(name, (Step.of("threshold", level=threshold),)))
-    passed_on = {name: context.params[name] for name in _PASSED_ON}
     try:
-        comparison = score_cases(predictions, labels, strategies or "raw", **passed_on, **settings)
+        comparison = score_cases(labels=labels, strategies=strategies or "raw", **given)
     except CasesFailed as failure:
         if failure.results and not as_json:
             rows = [[case, name, *s.terms] for case, scores in failure.results.items() for name, s in scores.items()]

@@ -48,9 +48,8 @@ def sweep(
     """Search for the best strategy, and test it on held-out cases. Options win over the config."""
     from ..api.sweep import sweep as run_sweep
 
-    given = {name: value for name, value in context.params.items() if name != "no_prune"}
     try:
-        run = run_sweep(**given, prune=False if no_prune else None)
+        run = run_sweep(**options.keywords(context, "no_prune"), prune=False if no_prune else None)
     except KeyboardInterrupt:
         note("Stopped. The same command resumes the run.")
         raise
@@ -58,8 +57,9 @@ def sweep(
 
 
 def rerank(
+    context: Context,
     run: Annotated[Path, Argument(metavar="RUN", help="A sweep's folder.")],
-    weights: options.Weights = None,
+    combine_weights: options.Weights = None,
     topo_weights: options.TopoWeights = None,
     voi_alpha: options.VoiAlpha = None,
     voi_transform: options.VoiTransform = None,
@@ -68,10 +68,7 @@ def rerank(
     """Rank a sweep's trials under other weights, without scoring again."""
     from ..api.sweep import rerank as run_rerank
 
-    settings = options.metric_settings(
-        weights=weights, topo_weights=topo_weights, voi_alpha=voi_alpha, voi_transform=voi_transform
-    )
-    reranking = run_rerank(run, out=out, **settings)
+    reranking = run_rerank(**options.keywords(context))
     _print_ranking(reranking.run)
     say(f"\nBest: {reranking.ranking[0].name}\n  {reranking.ranking[0].text}")
     if reranking.caveat:

@@ -2,7 +2,7 @@
 
 from dataclasses import astuple
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
@@ -21,7 +21,7 @@ from .options import (
     Scheduler,
     VoxelSize,
     Workers,
-    numbers,
+    keywords,
 )
 from .output import note, print_table, say
 
@@ -58,7 +58,7 @@ def apply(
     """Run a strategy or a plan on unlabelled cases, and write the masks."""
     from ..api.apply import apply
 
-    result = apply(**context.params)
+    result = apply(**keywords(context))
     _print_effects({name: case.effect for name, case in result.cases.items() if case.effect})
     for name, case in result.cases.items():
         if not case.surface_share:
@@ -111,9 +111,7 @@ def ingest(
     """Convert, fuse or stitch predictions into the zarr cache."""
     from ..api.cache import ingest
 
-    parsed: dict[str, Any] = {"weights": numbers("--source-weights", weights), "shape": numbers("--shape", shape)}
-    parsed["transpose"] = numbers("--transpose", transpose, 3)
-    _say_cached(ingest(**context.params | parsed))
+    _say_cached(ingest(**keywords(context)))
 
 
 def predict(
@@ -142,8 +140,7 @@ def predict(
     """Fill the cache from your own model, in sliding windows."""
     from ..api.cache import predict
 
-    parsed: dict[str, Any] = {"window": numbers("--window", window), "devices": ",".join(devices or ["cpu"])}
-    _say_cached(predict(**context.params | parsed))
+    _say_cached(predict(**keywords(context, "devices"), devices=",".join(devices or ["cpu"])))
 
 
 def _say_cached(result: "Cached") -> None:
