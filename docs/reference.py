@@ -29,7 +29,7 @@ RESULTS = (
 DESCRIBED_BY_HAND = {"ops", "challenges", "Mask", "Probabilities"}
 
 INTERNAL = (
-    "among call caveats choose close_ups decide distributions features operation origin reading_options results "
+    "among apply_command call caveats choose close_ups decide distributions features operation origin results "
     "reweighted table to_data to_yaml"
 )
 """Members that only sheetlab's own modules use."""

@@ -24,13 +24,13 @@ from ..analysis.description import (
 from ..errors import InputError
 from ..io.claim import Claim, Kind, claim_folder
 from ..io.display import command_line
-from ..io.documents import write_yaml
+from ..io.documents import to_yaml
 from ..io.files import PathLike
 from ..metrics.composite import MetricSettings, mean_score
-from ..strategy.catalogue import find_strategy
+from ..plans.plan import load_by_name
 from ..strategy.chain import Strategy
 from ..strategy.evaluate import Evaluator
-from ..volumes.cases import Case, Cases, find_cases, require_fusion
+from ..volumes.cases import Case, find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources, find_predictions, find_stores, is_remote, single_store
 from ..volumes.stored import path_or_url
 from ..workers.pool import map_cases
@@ -42,6 +42,8 @@ STRATEGIES_TABLE = "strategies.csv"
 _ANALYSIS = Kind("an analysis")
 _TRIALS = 96
 _CUBES = 6
+
+_Studied = tuple[CaseAnalysis, dict[str, Candidate]]
 
 
 def analyze(
@@ -85,7 +87,10 @@ def analyze(
         on_store = not labels and voxels > 0 and not fits_in_memory(voxels)
     if on_store and labels:
         raise InputError("labels belong to whole cases on a disk; leave them out to analyse cubes of a store")
-    candidates = _candidates(USUAL if strategies is None and on_store else strategies or ())
+    recipes = load_by_name(USUAL if strategies is None and on_store else strategies or ())
+    candidates = {name: recipe for name, recipe in recipes.items() if isinstance(recipe, Strategy)}
+    if plans := recipes.keys() - candidates.keys():
+        raise InputError(f"{min(plans)}: is a plan, and only strategies are compared; name one of its strategies")
 
     with ExitStack() as stack:
         claim = None
@@ -108,7 +113,11 @@ def analyze(
         else:
             found = find_cases(listing, labels, encoding=encoding)
             require_fusion(None, found.sources)
-        analysis = _analyze(found, candidates, given, workers, scheduler)
+        study = partial(_study, candidates)
+        studied = map_cases(
+            study, found.by_id, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Analysing"
+        )
+        analysis = _summarise(studied, given, found.notes)
         if claim and out is not None:
             config = Path(out, f"sweep-{analysis.advice.family}.yaml")
             if analysis.advice.family and not on_store:
@@ -118,22 +127,12 @@ def analyze(
     return analysis
 
 
-def _candidates(given: Iterable[PathLike | Strategy]) -> dict[str, Strategy]:
-    listed = [given] if isinstance(given, str | Path | Strategy) else given
-    strategies: dict[str, Strategy] = {}
-    for item in listed:
-        name, strategy = (item.name, item) if isinstance(item, Strategy) else (str(item), find_strategy(item))
-        if strategies.setdefault(name, strategy) != strategy:
-            raise InputError(f"two strategies are named {name!r}; rename one")
-    return strategies
-
-
 def _publish(analysis: Analysis, claim: Claim, config: Path) -> None:
     from ..report.analysis_page import write_analysis_page  # matplotlib is slow to import
 
     if analysis.advice.command and not config.exists():  # one that is there already may have been edited
         families = list(dict.fromkeys([analysis.advice.family, "repair"]))
-        write_yaml(claim.drafts / config.name, {"format": 1, "trials": _TRIALS, "families": families})
+        claim.write_text(config.name, to_yaml({"format": 1, "trials": _TRIALS, "families": families}))
     write_cases_table(analysis, claim.drafts / CASES_TABLE)
     write_thresholds_table(analysis, claim.drafts / THRESHOLDS_TABLE)
     if analysis.candidates:
@@ -143,27 +142,13 @@ def _publish(analysis: Analysis, claim: Claim, config: Path) -> None:
     claim.publish(remove=[STRATEGIES_TABLE] if is_stale else [])
 
 
-def _study(strategies: Mapping[str, Strategy], case: Case) -> tuple[CaseAnalysis, dict[str, Candidate]]:
+def _study(strategies: Mapping[str, Strategy], case: Case) -> _Studied:
     evaluator = Evaluator(case, MetricSettings())
     return describe_case(evaluator), try_strategies(strategies, case, evaluator.cache)
 
 
-def _analyze(
-    found: Cases,
-    strategies: Mapping[str, Strategy],
-    given: Iterable[PathLike],
-    workers: int | None,
-    scheduler: str | None,
-) -> Analysis:
-    study = partial(_study, strategies)
-    studied = map_cases(
-        study, found.by_id, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Analysing"
-    )
+def _summarise(studied: Mapping[str, _Studied], given: Iterable[PathLike], notes: tuple[str, ...]) -> Analysis:
     results = tuple(described for described, _ in studied.values())
-
-    notes = []
-    if found.unused_labels:
-        notes.append(f"Labels without a prediction, skipped: {found.unused_labels}.")
     calibrations = [case.calibration for case in results if case.calibration]
     scores = ([score for case in results if (score := case.cuts[i].score)] for i in range(len(THRESHOLDS)))
     return Analysis(
@@ -173,7 +158,7 @@ def _analyze(
         advice=Advice(*family_to_sweep(results), command=None),
         calibration=pooled(calibrations) if calibrations else None,
         mean_scores=tuple(map(mean_score, scores)) if calibrations else None,
-        notes=tuple(notes),
+        notes=notes,
         candidates={case: tried for case, (_, tried) in studied.items() if tried},
     )
 

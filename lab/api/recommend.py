@@ -1,5 +1,6 @@
 """`sheetlab recommend`: a strategy for each case."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from ..plans.plan import BUILT_IN, PLAN, Plan, read_plan
 from ..plans.training import learn_plan
 from ..search.run import Run
 from ..strategy.cache import StepCache
-from ..volumes.cases import Case, Cases, find_cases, require_fusion
+from ..volumes.cases import Case, find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources
 from ..workers.pool import map_cases
 
@@ -62,26 +63,17 @@ def recommend(
         plan = learn_plan(run if isinstance(run, Run) else Run.open(run))
     for strategy in plan.strategies.values():
         require_fusion(strategy.fusion, found.sources)
-    if out is None:
-        return _with_entries(plan, "plan", found, workers, scheduler)
-    out = Path(out)
-    with claim_file(out, PLAN) as claim:
-        plan = _with_entries(plan, out.stem, found, workers, scheduler)
-        claim.write_text(out.name, plan.to_yaml(out.parent))
-        claim.publish()
+    path = Path(out or "plan.yaml")
+    with claim_file(path, PLAN) if out else nullcontext() as claim:
+        choose = partial(_entry_for, plan)
+        entries = map_cases(
+            choose, found.by_id, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Choosing"
+        )
+        plan = replace(plan, name=path.stem, cases=entries)
+        if claim:
+            claim.write_text(path.name, plan.to_yaml(path.parent))
+            claim.publish()
     return plan
-
-
-def _with_entries(plan: Plan, name: str, found: Cases, workers: int | None, scheduler: str | None) -> Plan:
-    entries = map_cases(
-        partial(_entry_for, plan),
-        found.by_id,
-        workers=workers,
-        scheduler=scheduler,
-        voxels=found.voxels,
-        description="Choosing",
-    )
-    return replace(plan, name=name, cases=entries)
 
 
 def _entry_for(plan: Plan, case: Case) -> Choice:

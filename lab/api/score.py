@@ -12,15 +12,14 @@ from ..io.claim import Kind, claim_file
 from ..io.files import PathLike
 from ..metrics.composite import MetricSettings
 from ..metrics.diagnosis import require_official
-from ..plans.plan import Plan, Recipe, check_entries, fusions_of, load_strategy
+from ..plans.plan import Plan, Recipe, check_entries, fusions_of, load_by_name
 from ..search.split import read_groups
-from ..volumes.cases import find_cases, require_fusion
+from ..volumes.cases import Cases, find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources, find_predictions
 from ..workers.pool import CasesFailed, map_cases
 
 _OFFICIAL_MEMORY = 4  # the official scorer needs about this many times a worker's usual memory
 
-Given = PathLike | Recipe
 Row = tuple[Recipe, str | None]
 """A recipe, and the one source that it runs on if it does not take the case as it is."""
 
@@ -28,7 +27,7 @@ Row = tuple[Recipe, str | None]
 def score_cases(
     predictions: Sources,
     labels: PathLike,
-    strategies: Given | Iterable[Given] = "raw",
+    strategies: PathLike | Recipe | Iterable[PathLike | Recipe] = "raw",
     *,
     steps: bool = False,
     verify: bool = False,
@@ -76,8 +75,9 @@ def score_cases(
         Once the other cases are finished. It holds their scores in `results`.
     """
     metric = MetricSettings.of(**settings)
-    given = list(strategies) if isinstance(strategies, Iterable) and not isinstance(strategies, str) else [strategies]
-    recipes = _load(given)
+    recipes = load_by_name(strategies)
+    if not recipes:
+        raise InputError("name at least one strategy")
     planned = any(isinstance(recipe, Plan) for recipe in recipes.values())
     if steps and planned:
         raise InputError("`steps=True` needs one chain for all cases, which a plan is not; name one of its strategies")
@@ -89,13 +89,8 @@ def score_cases(
     found = find_cases(listing, labels, encoding=encoding)
     scrolls = read_groups(Path(groups), group_column, list(found.by_id)) if groups else {}
     rows = _side_by_side(recipes, found.sources)
-    scoring = Scoring(
-        {name: Entrant(recipe.choose, source) for name, (recipe, source) in rows.items()},
-        metric,
-        steps,
-        verify,
-        planned,
-    )
+    entrants = {name: Entrant(recipe.choose, source) for name, (recipe, source) in rows.items()}
+    scoring = Scoring(entrants, metric, steps, verify, planned)
     inputs = [path for case in found for path in case.paths]
     with claim_file(Path(csv), Kind("a table of scores"), inputs=inputs) if csv else nullcontext() as claim:
         try:
@@ -114,7 +109,7 @@ def score_cases(
             }
             raise
         scores = {name: gather(name, results) for name in rows}
-        comparison = Comparison(scores, metric, _notes(rows.values(), results, found.unused_labels, verify), scrolls)
+        comparison = Comparison(scores, metric, _notes(rows.values(), results, found, verify), scrolls)
         if csv and claim:
             comparison.write_csv(claim.drafts / Path(csv).name)
             claim.publish()
@@ -135,25 +130,12 @@ def _side_by_side(recipes: Mapping[str, Recipe], sources: Sequence[str]) -> dict
     return rows
 
 
-def _notes(rows: Iterable[Row], results: Mapping[str, CaseResult], unused: int, verified: bool) -> tuple[str, ...]:
+def _notes(rows: Iterable[Row], results: Mapping[str, CaseResult], found: Cases, verified: bool) -> tuple[str, ...]:
     notes = [note for result in results.values() for note in result.notes]
     for plan, source in rows:
         if isinstance(plan, Plan):
             notes += plan.caveats({case: result.checksums[source] for case, result in results.items()})
-    if unused:
-        notes.append(f"Labels without a prediction, skipped: {unused}.")
+    notes += found.notes
     if verified:
         notes.append("The official package gives the same scores.")
     return tuple(dict.fromkeys(notes))
-
-
-def _load(given: list[Given]) -> dict[str, Recipe]:
-    recipes: dict[str, Recipe] = {}
-    for item in given:
-        recipe = load_strategy(item)
-        name = recipe.name if recipe is item else str(item)
-        if recipes.setdefault(name, recipe) != recipe:
-            raise InputError(f"two different strategies are both named {name!r}; rename one")
-    if not recipes:
-        raise InputError("name at least one strategy")
-    return recipes

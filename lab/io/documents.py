@@ -16,7 +16,6 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from ..errors import InputError, plain_name, unknown_name
-from .files import write_text
 
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 32
@@ -181,7 +180,3 @@ def to_yaml(data: Mapping[str, Any], *, inline: bool = True) -> str:
     yaml.representer.ignore_aliases = lambda _: True  # anchors would only puzzle the person who edits the file
     yaml.dump(data, stream)
     return stream.getvalue()
-
-
-def write_yaml(path: Path, data: Mapping[str, Any]) -> None:
-    write_text(path, to_yaml(data))

@@ -13,8 +13,7 @@ from pydantic import Field, StrictInt
 from ..errors import unknown_name
 from ..io.documents import Schema
 from ..metrics.composite import feature_f1
-
-Features = Mapping[str, float]
+from ..morphology.features import Features
 
 _Number = Annotated[float, Field(strict=True)]
 _LABEL_THICKNESS = 3.0

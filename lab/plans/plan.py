@@ -3,7 +3,7 @@
 import logging
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -271,6 +271,17 @@ def load_strategy(strategy: PathLike | Recipe | list[StepLike]) -> Recipe:
         return named_strategy(str(strategy))
     document = Document.read(Path(strategy))
     return read_plan(document) if is_plan(document) else read_strategy(document)
+
+
+def load_by_name(given: PathLike | Recipe | Iterable[PathLike | Recipe]) -> dict[str, Recipe]:
+    """One or several strategies or plans, each under the name that it was given by."""
+    recipes: dict[str, Recipe] = {}
+    for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        recipe = load_strategy(item)
+        name = recipe.name if recipe is item else str(item)
+        if recipes.setdefault(name, recipe) != recipe:
+            raise InputError(f"two different strategies are both named {name!r}; rename one")
+    return recipes
 
 
 def fusions_of(recipe: Recipe) -> list[Fusion | None]:

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..metrics.bootstrap import ENOUGH_CASES, bootstrap_interval
+from ..morphology.features import Features
 from ..search.run import Run
 from ..search.trials import Trial
-from .chooser import OUTPUT_SIGNALS, PREDICTION_SIGNALS, Chooser, Features, OutputWeight, PredictionWeights, Signal
+from .chooser import OUTPUT_SIGNALS, PREDICTION_SIGNALS, Chooser, OutputWeight, PredictionWeights, Signal
 from .plan import Plan, Validation
 
 Array = NDArray[np.float64]

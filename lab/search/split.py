@@ -29,8 +29,6 @@ def read_groups(path: Path, column: str | None, ids: Sequence[str]) -> dict[str,
     groups = {}
     for case in ids:
         typed = rows[case][column].strip()
-        if not typed:
-            raise InputError(f"{path}: the {column} of case {case!r} is empty; every case needs a group")
         groups[case] = spellings.setdefault(_plain_group(typed), typed)
     return groups
 

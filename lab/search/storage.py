@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -85,19 +85,10 @@ class Storage:
         data = self.facts().get("conclusion")
         return Conclusion(**data) if data else None
 
-    def conclude(self, conclusion: Conclusion, finalists: list[int]) -> None:
-        self.set_facts(conclusion=asdict(conclusion), finalists=finalists)
-
-    def find_strategy(self, data: Mapping[str, Any]) -> int | None:
-        row = self._db.execute("SELECT key FROM strategies WHERE data = ?", [json.dumps(data)]).fetchone()
-        return int(row[0]) if row else None
-
     def add_strategy(self, data: Mapping[str, Any]) -> int:
         """The key that stands for a strategy's data, new if the strategy is."""
         self._db.execute("INSERT OR IGNORE INTO strategies (data) VALUES (?)", [json.dumps(data)])
-        key = self.find_strategy(data)
-        assert key is not None
-        return key
+        return int(self._db.execute("SELECT key FROM strategies WHERE data = ?", [json.dumps(data)]).fetchone()[0])
 
     def data_of(self, key: int) -> dict[str, Any]:
         return dict(json.loads(self._db.execute("SELECT data FROM strategies WHERE key = ?", [key]).fetchone()[0]))

@@ -7,7 +7,7 @@ here therefore stays with the simpler or better known side unless the other lead
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import takewhile
 from statistics import fmean, median
 
@@ -89,7 +89,7 @@ def conclude(setup: Setup, storage: Storage, scoring: Scoring) -> None:
         incumbent=incumbent.number if incumbent else None,
         refused=refused,
     )
-    storage.conclude(conclusion, promoted)
+    storage.set_facts(conclusion=asdict(conclusion), finalists=promoted)
 
 
 def standard_errors(gains: np.ndarray) -> float:

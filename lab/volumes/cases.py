@@ -104,6 +104,10 @@ class Cases(list[Case]):
         return tuple(name for name, _ in self[0].sources)
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        return (f"Labels without a prediction, skipped: {self.unused_labels}.",) if self.unused_labels else ()
+
+    @property
     def by_id(self) -> dict[str, Case]:
         return {case.id: case for case in self}
 
