@@ -2,13 +2,13 @@ from . import challenges as challenges
 from . import ops as ops
 from .api.analyze import analyze as analyze
 from .api.apply import apply as apply
+from .api.arrays import locate_faults as locate_faults
 from .api.arrays import open_submission as open_submission
 from .api.arrays import read as read
 from .api.audit import audit as audit
 from .api.cache import ingest as ingest
 from .api.cache import predict as predict
 from .api.demo import demo as demo
-from .api.faults import locate_faults as locate_faults
 from .api.meter import Meter as Meter
 from .api.recommend import recommend as recommend
 from .api.score import score_cases as score_cases

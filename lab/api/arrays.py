@@ -1,4 +1,4 @@
-"""From files to arrays and back, for code that works in memory."""
+"""The calls for code that works in memory: reading an array, locating its faults, and writing a submission."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +13,9 @@ from ..io.files import PathLike
 from ..kernels.bits import BitMask
 from ..plans.plan import Recipe, load_strategy
 from ..registry.modules import package_version
-from ..strategy.chain import StepLike
+from ..sheets.faults import Fault, find_faults
+from ..strategy.chain import Step, StepLike
+from ..volumes.encoding import given_probabilities
 from ..volumes.listing import case_id, is_collection
 from ..volumes.masks import MaskOutput, write_mask
 from ..volumes.predictions import read_prediction
@@ -48,6 +50,29 @@ def read(
         return read_prediction(location, encoding).probabilities
     with location.open() as stored:
         return stored.read_surface()
+
+
+def locate_faults(prediction: ArrayLike, threshold: float = 0.5) -> list[Fault]:
+    """Find a prediction's tunnels, cavities and bridges. It needs no label.
+
+    Parameters
+    ----------
+    prediction : (Z, Y, X) array
+        A mask, or probabilities.
+    threshold : float
+        The level at which probabilities are cut.
+
+    Returns
+    -------
+    list of Fault
+        `show` marks them, if you pass them as `faults`.
+    """
+    from ..operations.repair import separate_sheets  # slow to import, and reading a file does without it
+
+    Step.of("threshold", level=threshold)  # refuses a level that is no probability
+    probabilities = given_probabilities(prediction)
+    mask = BitMask.above(probabilities, threshold)
+    return find_faults(mask, separate_sheets(mask, probabilities))
 
 
 class Submission:

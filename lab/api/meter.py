@@ -15,8 +15,15 @@ from ..metrics.composite import FEATURES, Score, mean_score
 from ..metrics.scorer import Scorer
 from ..plans.plan import Recipe, load_strategy
 from ..strategy.chain import StepLike
-from ..volumes.arrays import as_array
-from ..volumes.encoding import activate, could_be_logits, decide_encoding, decode, known_activation, known_encoding
+from ..volumes.encoding import (
+    activate,
+    as_array,
+    could_be_logits,
+    decide_encoding,
+    decode,
+    known_activation,
+    known_encoding,
+)
 from ..volumes.stored import Axes, naming
 
 _TERMS = [field.name for field in fields(Score) if field.name != "counts"]

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ..errors import SheetlabError
-from . import analyze, audit, catalogue, challenge, demo, score, sweep, volumes
+from . import analyze, audit, catalogue, challenge, score, sweep, volumes
 from .output import complain, say
 
 app = typer.Typer(
@@ -39,7 +39,7 @@ def _options(
     pass
 
 
-app.command()(demo.demo)
+app.command()(sweep.demo)
 app.command()(score.score)
 app.command()(catalogue.operations)
 app.command()(catalogue.strategies)

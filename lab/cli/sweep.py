@@ -1,4 +1,4 @@
-"""`sheetlab sweep`, and the two commands that read its run: `rerank` and `report`."""
+"""The commands that make or read a run: `sweep`, `rerank`, `report` and `demo`."""
 
 from collections import Counter
 from pathlib import Path
@@ -53,7 +53,7 @@ def sweep(
     except KeyboardInterrupt:
         note("Stopped. The same command resumes the run.")
         raise
-    print_run(run)
+    _print_run(run)
 
 
 def rerank(
@@ -75,7 +75,7 @@ def rerank(
         say(f"\n{reranking.caveat}")
 
 
-def print_run(run: "Run") -> None:
+def _print_run(run: "Run") -> None:
     """The ranking, the winner and how far to trust it."""
     from ..search.verdicts import by_group
 
@@ -146,3 +146,20 @@ def report(
     for sentence in built.left_out:
         note(sentence)
     say(f"Report: {built.path}")
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the cases and results go.")] = Path("sheetlab-demo"),
+) -> None:
+    """Try it all on a few simulated cases: analyse, sweep, recommend and report."""
+    from ..api.demo import demo as run_demo
+
+    found = run_demo(out, announce=lambda stage: note(f"{stage}..."))
+    run, advice = found.run, found.analysis.advice
+    say(f"\nAnalysis: {advice.reason}")
+    say("\nThe sweep, whose cases are all simulated:")
+    _print_run(run)
+    chosen = Counter(entry.strategy for entry in found.plan.cases.values())
+    say(f"\nPlan: {', '.join(f'{name} for {count}' for name, count in chosen.most_common())} of the cases.")
+    say(found.plan.verdict)
+    say(f"\nThe analysis: {found.analysis_page}\nThe plan:     {found.plan_path}")

@@ -10,8 +10,7 @@ from ..errors import InputError, remedying
 from ..kernels.bits import BitMask, Box
 from ..kernels.components import label
 from ..kernels.topology import Topology, tiles
-from ..volumes.arrays import as_array
-from ..volumes.encoding import ACTIVATE_FIRST, decide_encoding, decode
+from ..volumes.encoding import ACTIVATE_FIRST, as_array, decide_encoding, decode
 from ..volumes.labels import checked_label
 from .composite import MetricSettings, Score
 from .matching import Feature, Matching, unmatched_features

@@ -20,8 +20,7 @@ from ..kernels.topology import Topology
 from ..kernels.tunnels import tunnel_positions
 from ..metrics.composite import FEATURES
 from ..sheets.tunnels import cavity_positions
-from ..volumes.arrays import as_array
-from ..volumes.encoding import given_probabilities
+from ..volumes.encoding import as_array, given_probabilities
 from .slices import REACH, axis_across_sheets, fullest_slice
 
 _SHEET_COLOURS = np.array(colormaps["tab20"](np.r_[0:14:2, 16:20:2, 1:14:2, 17:20:2]))  # without its greys

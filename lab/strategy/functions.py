@@ -12,8 +12,7 @@ from ..errors import InputError
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..registry.operation import Operation
 from ..registry.parameters import Parameter
-from ..volumes.arrays import as_array
-from ..volumes.encoding import given_probabilities
+from ..volumes.encoding import as_array, given_probabilities
 from ..volumes.stored import naming
 from .chain import State, Step, run_chain
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, known_name, remedying
-from .arrays import as_array
 from .stored import Axes, naming
 
 if TYPE_CHECKING:
@@ -42,6 +41,15 @@ ACTIVATIONS = ("sigmoid", "softmax")
 ACTIVATE_FIRST = "if they are logits, apply a sigmoid or a softmax first"
 _AS_FLOATS = "pass floats from 0 to 1, such as `array / 255`, or a mask, such as `array == 1`"
 ACTIVATED_ALREADY = "holds probabilities or a mask already, not logits; leave `activation=` out"
+
+
+def as_array(array: Any) -> NDArray[Any]:
+    """The values as a NumPy array, uncopied where they can be. A tensor is known by its methods, not by an import."""
+    if hasattr(array, "detach"):
+        tensor = array.detach().cpu()
+        # NumPy has no bfloat16, which mixed precision gives.
+        return np.asarray(tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor)
+    return np.asarray(array)
 
 
 def as_probabilities(array: ArrayLike, encoding: str | None = None) -> "Probabilities":
