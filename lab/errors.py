@@ -19,6 +19,15 @@ class InputError(SheetlabError, ValueError):
 
 
 @contextmanager
+def naming(name: object) -> Iterator[None]:
+    """Put a file's name before an `InputError` raised in the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+@contextmanager
 def remedying(remedy: str, *, when: str) -> Iterator[None]:
     """Give an `InputError` from the block another remedy, if its own mentions `when` and so is of no use here."""
     try:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sheetlab import InputError
-from sheetlab.challenges.common import read_table
+from sheetlab.challenges.numbers import read_number_table
 from sheetlab.io import tables
 from sheetlab.io.tables import read_ids, rows_by_id, write_table
 
@@ -22,7 +22,7 @@ def saved(tmp_path):
 
 
 def values(path, **options):
-    rows = rows_by_id(read_table(path, ["id", "mean_value"], **options), "id")
+    rows = rows_by_id(read_number_table(path, ["id", "mean_value"], **options), "id")
     return {name: row.number("mean_value") for name, row in rows.items()}
 
 
@@ -83,7 +83,7 @@ def test_a_header_that_contradicts_the_positions_is_refused(saved):
 
 
 def test_a_row_holds_the_columns_that_were_asked_for(saved):
-    (row,) = read_table(saved("id,fold,weight\n1,2,3\n"), ["id", "fold"])
+    (row,) = read_number_table(saved("id,fold,weight\n1,2,3\n"), ["id", "fold"])
     assert (row.integer("fold"), row.cells.get("weight")) == (2, None)
 
 
@@ -117,11 +117,11 @@ def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
 @given(st.lists(st.text("=+-@'\",;|\t\n 1aé", min_size=1).filter(lambda text: text == text.strip()), min_size=1))
 def test_written_text_reads_back(tmp_path, names):
     write_table(tmp_path / "out.csv", ["id", "n"], [(name, 1) for name in names])
-    assert [row["id"] for row in read_table(tmp_path / "out.csv", ["id", "n"])] == names
+    assert [row["id"] for row in read_number_table(tmp_path / "out.csv", ["id", "n"])] == names
 
 
 @pytest.mark.parametrize("cell", ["NaN", "NA", "n/a", "#N/A", "#DIV/0!"])
 def test_a_programs_word_for_no_value_is_never_a_name(saved, cell):
-    (row,) = read_table(saved(f"id,scroll\n1,{cell}\n"), ["id", "scroll"])
+    (row,) = read_number_table(saved(f"id,scroll\n1,{cell}\n"), ["id", "scroll"])
     with pytest.raises(InputError, match="row 2: scroll is not filled in"):
         row["scroll"]

@@ -1,28 +1,19 @@
-"""Several strategies scored side by side: one case's results, and those of all the cases together."""
+"""Several strategies scored side by side, on the same cases."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from math import isnan
-from statistics import fmean
 from typing import Any
 
-from ..errors import SheetlabError
 from ..io.display import html_table
 from ..io.files import PathLike
 from ..io.tables import write_table
 from ..metrics.bootstrap import Gain
 from ..metrics.composite import TERMS, MetricSettings, Score, feature_f1, mean_score
-from ..metrics.diagnosis import differences_from_official, label_tunnels, limiting_factor, without_label_tunnels
-from ..morphology.features import checksum
-from ..strategy.cache import StepCache
-from ..strategy.chain import Strategy
-from ..strategy.evaluate import Evaluation, Evaluator
-from ..volumes.cases import Case
-from ..volumes.masks import check_as_kaggle_reads_it
+from ..metrics.diagnosis import label_tunnels, limiting_factor, without_label_tunnels
+from ..strategy.evaluate import Evaluation
 
-_SUBMISSION = re.compile(r"submi|(?<![a-z])sub(?![a-z])", re.IGNORECASE)
 _NEARLY_PERFECT = 0.99
 _CSV_COLUMNS = (
     "case leaderboard toposcore topoF1_0 topoF1_1 topoF1_2 surface_dice voi_score voi_total voi_split voi_merge"
@@ -138,77 +129,3 @@ class Comparison:
         by_dimension = [None if isnan(f1) else f1 for f1 in (feature_f1(counts.get(k, (0, 0, 0))) for k in range(3))]
         voi = [score.voi_score, score.voi_split + score.voi_merge, score.voi_split, score.voi_merge]
         return [score.score, score.topo_score, *by_dimension, score.surface_dice, *voi]
-
-
-@dataclass(frozen=True)
-class CaseResult:
-    evaluations: dict[str, Evaluation]
-    steps: dict[str, list[tuple[str, Evaluation]]]
-    notes: list[str]
-    checksums: dict[str | None, int]
-    """Of the prediction, by an entrant's source, if a plan is among the strategies."""
-
-
-@dataclass(frozen=True)
-class Entrant:
-    """One row of a comparison."""
-
-    choose: Callable[[StepCache], Strategy]
-    source: str | None
-    """The one among several sources that it runs on, or None for the case as it is."""
-
-
-@dataclass(frozen=True)
-class Scoring:
-    """What a worker does to each case."""
-
-    entrants: Mapping[str, Entrant]
-    settings: MetricSettings
-    steps: bool
-    verify: bool
-    checksums: bool
-
-    def score(self, case: Case) -> CaseResult:
-        evaluator, result = Evaluator(case, self.settings), CaseResult({}, {}, [], {})
-        # Source by source, so that the label is prepared once and only one source is in memory.
-        for source in dict.fromkeys(entrant.source for entrant in self.entrants.values()):
-            part = case if source is None else case.from_source(source)
-            evaluator.cache = StepCache(part.load_probabilities, case.id)
-            if self.checksums:
-                result.checksums[source] = checksum(evaluator.cache.probabilities())
-            if source is not None or len(case.sources) == 1:
-                _check_submission(part, evaluator.cache)
-            for name, entrant in self.entrants.items():
-                if entrant.source == source:
-                    self._evaluate(name, entrant.choose(evaluator.cache), evaluator, result)
-        if (uncovered := case.load_uncovered()) is not None:
-            result.notes.append(f"Case {case.id}: no patch covered {uncovered.sum():,} voxels; they are background.")
-        return result
-
-    def _evaluate(self, name: str, strategy: Strategy, evaluator: Evaluator, result: CaseResult) -> None:
-        if self.steps:
-            titles = ["p > 0.5", *map(str, strategy.steps)]
-            result.steps[name] = list(zip(titles, evaluator.evaluate_steps(strategy), strict=True))
-        evaluation = result.evaluations[name] = evaluator.evaluate(strategy)
-        if self.verify:
-            mask = evaluator.cache.run(strategy).mask
-            if found := differences_from_official(evaluator.scorer.label, mask, evaluation.score):
-                raise SheetlabError(f"{name} differs from the official package: {'; '.join(found)}")
-
-
-def _check_submission(case: Case, cache: StepCache) -> None:
-    """A zip that is named as a submission never gets a score that Kaggle would not give it."""
-    ((_, location),) = case.sources
-    if location.entry and _SUBMISSION.search(location.path.stem):
-        check_as_kaggle_reads_it(location, cache.probabilities() > 0.5)
-
-
-def gather(name: str, results: Mapping[str, CaseResult]) -> StrategyScores:
-    """One strategy's results, from those of every case."""
-    evaluations = {case: result.evaluations[name] for case, result in results.items()}
-    steps = []
-    for step in zip(*(result.steps.get(name, []) for result in results.values()), strict=True):
-        titles, after = zip(*step, strict=True)
-        steps.append((titles[0], Evaluation(mean_score(e.score for e in after), fmean(e.seconds for e in after))))
-    scores = {case: evaluation.score for case, evaluation in evaluations.items()}
-    return StrategyScores(scores, fmean(evaluation.seconds for evaluation in evaluations.values()), tuple(steps))

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..io.claim import Claim
 from ..io.files import PathLike
 from ..kernels.bits import BitMask
@@ -20,7 +20,6 @@ from ..volumes.listing import case_id, is_collection
 from ..volumes.masks import MaskOutput, write_mask
 from ..volumes.predictions import read_prediction
 from ..volumes.read import Location
-from ..volumes.stored import naming
 
 
 def read(

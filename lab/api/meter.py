@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError, remedying
+from ..errors import InputError, naming, remedying
 from ..io.files import PathLike
 from ..metrics.composite import FEATURES, Score, mean_score
 from ..metrics.scorer import Scorer
@@ -24,7 +24,7 @@ from ..volumes.encoding import (
     known_activation,
     known_encoding,
 )
-from ..volumes.stored import Axes, naming
+from ..volumes.stored import Axes
 
 _TERMS = [field.name for field in fields(Score) if field.name != "counts"]
 

@@ -6,7 +6,8 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from ..analysis.comparison import CaseResult, Comparison, Entrant, Scoring, gather
+from ..analysis.comparing import ComparedCase, Comparing, Entrant, gather
+from ..analysis.comparison import Comparison
 from ..errors import InputError
 from ..io.claim import Kind, claim_file
 from ..io.files import PathLike
@@ -20,7 +21,7 @@ from ..workers.pool import CasesFailed, map_cases
 
 _OFFICIAL_MEMORY = 4  # the official scorer needs about this many times a worker's usual memory
 
-Row = tuple[Recipe, str | None]
+_Row = tuple[Recipe, str | None]
 """A recipe, and the one source that it runs on if it does not take the case as it is."""
 
 
@@ -90,12 +91,12 @@ def score_cases(
     scrolls = read_groups(Path(groups), group_column, list(found.by_id)) if groups else {}
     rows = _side_by_side(recipes, found.sources)
     entrants = {name: Entrant(recipe.choose, source) for name, (recipe, source) in rows.items()}
-    scoring = Scoring(entrants, metric, steps, verify, planned)
+    comparing = Comparing(entrants, metric, steps, verify, planned)
     inputs = [path for case in found for path in case.paths]
     with claim_file(Path(csv), Kind("a table of scores"), inputs=inputs) if csv else nullcontext() as claim:
         try:
             results = map_cases(
-                scoring.score,
+                comparing.score,
                 found.by_id,
                 workers=workers,
                 scheduler=scheduler,
@@ -116,9 +117,9 @@ def score_cases(
     return comparison
 
 
-def _side_by_side(recipes: Mapping[str, Recipe], sources: Sequence[str]) -> dict[str, Row]:
+def _side_by_side(recipes: Mapping[str, Recipe], sources: Sequence[str]) -> dict[str, _Row]:
     """A row for each recipe or, if it does not fuse the sources, for each of those."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, _Row] = {}
     for name, recipe in recipes.items():
         fusions = fusions_of(recipe)
         if len(sources) > 1 and not any(fusions):
@@ -130,7 +131,7 @@ def _side_by_side(recipes: Mapping[str, Recipe], sources: Sequence[str]) -> dict
     return rows
 
 
-def _notes(rows: Iterable[Row], results: Mapping[str, CaseResult], found: Cases, verified: bool) -> tuple[str, ...]:
+def _notes(rows: Iterable[_Row], results: Mapping[str, ComparedCase], found: Cases, verified: bool) -> tuple[str, ...]:
     notes = [note for result in results.values() for note in result.notes]
     for plan, source in rows:
         if isinstance(plan, Plan):

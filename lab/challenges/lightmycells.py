@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.metrics import structural_similarity
 
-from ..errors import InputError, known_name, some
+from ..errors import InputError, known_name, naming, some
 from ..io.files import PathLike
 from ..io.tables import rows_by_id
 from ..volumes.read import read_array
-from ..volumes.stored import naming, shape_text
-from .common import Floats, in_threads, read_table, summarise_warnings
+from ..volumes.stored import shape_text
+from .common import Doubles, in_threads, summarise_warnings
+from .numbers import read_number_table
 
 HIGH_IS_GOOD = {"MAE": False, "PCC": True, "SSIM": True, "E_dist": False, "C_dist": False}
 """The ranked metrics. `SSIM_alpha0` is reported beside them."""
@@ -111,7 +112,7 @@ def compare(prediction: ArrayLike, truth: ArrayLike, organelle: str = "nucleus")
     return Comparison(metrics, warnings)
 
 
-def _normalise(image: ArrayLike, side: str, warnings: list[str]) -> Floats:
+def _normalise(image: ArrayLike, side: str, warnings: list[str]) -> Doubles:
     plane = np.squeeze(image)
     if plane.ndim != 2 or min(plane.shape) < _WINDOW or plane.dtype.kind not in "biuf":
         raise InputError(f"the {side} must be one plane of at least 7 x 7 numbers, not {shape_text(np.shape(image))}")
@@ -127,16 +128,16 @@ def _normalise(image: ArrayLike, side: str, warnings: list[str]) -> Floats:
     return plane
 
 
-def _dot(x: Floats, y: Floats) -> float:
+def _dot(x: Doubles, y: Doubles) -> float:
     return float(np.einsum("ij,ij", x, y))
 
 
-def _cosine(x: Floats, y: Floats) -> float:
+def _cosine(x: Doubles, y: Doubles) -> float:
     lengths = (_dot(x, x) * _dot(y, y)) ** 0.5
     return float(np.clip(_dot(x, y) / lengths, -1, 1)) if lengths else 0.0
 
 
-def _ssim(x: Floats, y: Floats, data_range: float, k1: float) -> float:
+def _ssim(x: Doubles, y: Doubles, data_range: float, k1: float) -> float:
     """scikit-image's mean SSIM, taken over overlapping tiles so that its many temporaries stay small."""
     margin = _WINDOW - 1
     tiles = list(product(*([slice(i, i + _TILE + margin) for i in range(0, n - margin, _TILE)] for n in x.shape)))
@@ -296,7 +297,7 @@ def _truths(folder: Path) -> Files:
 def _read_deviations(path: PathLike, inputs: list[Input]) -> dict[Input, int]:
     """How many planes each input lies from the best focus."""
     rows = rows_by_id(
-        read_table(path, ["name", "image_z", "best_z"]), "name", lambda name: str(Input.named(name) or name)
+        read_number_table(path, ["name", "image_z", "best_z"]), "name", lambda name: str(Input.named(name) or name)
     )
     names = {str(key): key for key in inputs}
     for name, row in rows.items():

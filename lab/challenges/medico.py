@@ -13,7 +13,8 @@ import numpy as np
 from ..errors import InputError, known_name, some
 from ..io.files import PathLike
 from ..io.tables import is_number, read_text, rows_by_id
-from .common import Floats, Row, paired_rows, read_table, to_number
+from .common import Doubles
+from .numbers import NumberRow, paired_rows, read_number_table, to_number
 
 TASKS = {
     "motility": ("progressive", "non_progressive", "immotile"),
@@ -116,13 +117,13 @@ def score(
         readings.append("the folds are unofficial: participants 1, 4, 7... are fold 1, and so on")
     times = _frame_time(rows, "per-video averages")
     if frame_log:
-        times = _frame_time(read_table(frame_log, ["seconds"], aliases=_ALIASES), "frames")
+        times = _frame_time(read_number_table(frame_log, ["seconds"], aliases=_ALIASES), "frames")
     baseline = _cross_validation(_zero_r(t, split) - t, split, columns) if len(set(split)) > 1 else None
     submission, warnings = _cross_validation(p - t, split, columns), _warnings(task, rows, p, t)
     return Result(task, len(t), submission, baseline, not folds, times, warnings, readings)
 
 
-def _folds(rows: list[Row]) -> list[str]:
+def _folds(rows: list[NumberRow]) -> list[str]:
     """A second spelling of a fold would make another one."""
     folds = [_plain_id(row["fold"]) for row in rows]
     named = [row for row, fold in zip(rows, folds, strict=True) if not fold.isdecimal()]
@@ -135,21 +136,23 @@ def _is_whole(key: str) -> bool:
     return key.isdecimal() and len(key) < 20
 
 
-def _by_id(path: PathLike, columns: list[str], text: str | None = None, *, by_position: bool = True) -> dict[str, Row]:
-    rows = read_table(path, ["ID", *columns], aliases=_ALIASES, by_position=by_position, text=text)
+def _by_id(
+    path: PathLike, columns: list[str], text: str | None = None, *, by_position: bool = True
+) -> dict[str, NumberRow]:
+    rows = read_number_table(path, ["ID", *columns], aliases=_ALIASES, by_position=by_position, text=text)
     # Sorted, so that sums and generated folds do not depend on the order of the rows.
     return dict(sorted(rows_by_id(rows, "ID", _plain_id).items(), key=lambda item: (len(item[0]), item[0])))
 
 
-def _truth(path: PathLike, task: str) -> dict[str, Row]:
+def _truth(path: PathLike, task: str) -> dict[str, NumberRow]:
     return _by_id(path, [*TASKS[task]], by_position=False)
 
 
-def _submission(path: PathLike, text: str, task: str) -> dict[str, Row]:
+def _submission(path: PathLike, text: str, task: str) -> dict[str, NumberRow]:
     return _by_id(path, [*TASKS[task], "seconds"], text)
 
 
-def _values(rows: list[Row], columns: tuple[str, ...]) -> Floats:
+def _values(rows: list[NumberRow], columns: tuple[str, ...]) -> Doubles:
     values = np.array([[row.number(column) for column in columns] for row in rows])
     if np.abs(values).max() > _LARGEST:
         raise InputError(f"{rows[np.abs(values).max(axis=1).argmax()].where}: a value is above {_LARGEST:g}")
@@ -172,7 +175,7 @@ def _named_task(path: Path, text: str, given: str | None) -> str | None:
 def _nearest_task(predictions: PathLike, text: str, truth: PathLike) -> str:
     """The task whose truth has clearly the more similar column means, in whatever order."""
 
-    def profile(rows: dict[str, Row], task: str) -> Floats:
+    def profile(rows: dict[str, NumberRow], task: str) -> Doubles:
         return np.sort(_values(list(rows.values()), TASKS[task]).mean(axis=0))
 
     advice = "give `task='motility'` or `task='morphology'`"
@@ -187,19 +190,19 @@ def _nearest_task(predictions: PathLike, text: str, truth: PathLike) -> str:
     return task
 
 
-def _zero_r(truth: Floats, split: np.ndarray) -> Floats:
+def _zero_r(truth: Doubles, split: np.ndarray) -> Doubles:
     predicted = np.empty_like(truth)
     for fold in np.unique(split):
         predicted[split == fold] = truth[split != fold].mean(axis=0)
     return predicted
 
 
-def _cross_validation(residuals: Floats, split: np.ndarray, columns: tuple[str, ...]) -> CrossValidation:
-    def by_column(part: Floats) -> Floats:
+def _cross_validation(residuals: Doubles, split: np.ndarray, columns: tuple[str, ...]) -> CrossValidation:
+    def by_column(part: Doubles) -> Doubles:
         mse = np.mean(part**2, axis=0)
         return np.array([np.abs(part).mean(axis=0), np.sqrt(mse), mse])
 
-    def errors(table: Floats) -> Errors:
+    def errors(table: Doubles) -> Errors:
         mae, rmse, mse = table.mean(axis=1).tolist()
         each = [dict(zip(("mae", "rmse", "mse"), column, strict=True)) for column in table.T.tolist()]
         return Errors(mae, rmse, mse, mse**0.5, dict(zip(columns, each, strict=True)))
@@ -209,7 +212,7 @@ def _cross_validation(residuals: Floats, split: np.ndarray, columns: tuple[str, 
     return CrossValidation(errors(by_column(residuals)), folds, errors(np.mean(list(tables.values()), axis=0)))
 
 
-def _frame_time(rows: list[Row], of: str) -> FrameTime:
+def _frame_time(rows: list[NumberRow], of: str) -> FrameTime:
     seconds = _values(rows, ("seconds",))
     if seconds.min() < 0:
         raise InputError(f"{rows[seconds.argmin()].where}: a frame time cannot be negative, found {seconds.min():g}")
@@ -217,7 +220,7 @@ def _frame_time(rows: list[Row], of: str) -> FrameTime:
     return FrameTime(float(seconds.min()), average, float(seconds.max()), of, round(average, 12) <= 1 / FPS)
 
 
-def _warnings(task: str, rows: list[Row], predicted: Floats, actual: Floats) -> list[str]:
+def _warnings(task: str, rows: list[NumberRow], predicted: Doubles, actual: Doubles) -> list[str]:
     doubts = {"a value lies outside 0-100": ((predicted < 0) | (predicted > 100)).any(axis=1)}
     if task == "motility":
         doubts["the three shares do not sum to about 100"] = np.abs(predicted.sum(axis=1) - 100) > 2
@@ -300,10 +303,10 @@ def _read_tracks(path: PathLike) -> dict[str, dict[tuple[str, str], _Points]]:
     videos: dict[str, dict[tuple[str, str], _Points]] = {}
     spellings: dict[tuple[str, str], str] = {}
 
-    def name(row: Row, column: str) -> str:
+    def name(row: NumberRow, column: str) -> str:
         return spellings.setdefault((column, _plain_id(row[column])), row[column])
 
-    for row in read_table(path, ["video", "viewpoint", "track", "frame", "x", "y"]):
+    for row in read_number_table(path, ["video", "viewpoint", "track", "frame", "x", "y"]):
         points = videos.setdefault(name(row, "video"), {}).setdefault((name(row, "viewpoint"), name(row, "track")), {})
         frame = row.integer("frame")
         if frame in points:
@@ -317,7 +320,7 @@ def _video_lengths(videos: dict[str, dict[tuple[str, str], _Points]], path: Path
         video: max(map(max, found.values())) - min(map(min, found.values())) + 1 for video, found in videos.items()
     }
     if path:
-        rows = rows_by_id(read_table(path, ["video", "frames"]), "video", _plain_id)
+        rows = rows_by_id(read_number_table(path, ["video", "frames"]), "video", _plain_id)
         for video, tracked in frames.items():
             row = rows.get(_plain_id(video))
             if row is None:

@@ -16,7 +16,8 @@ from ..errors import InputError, known_name
 from ..io.files import PathLike
 from ..io.tables import MAX_BYTES, is_number, read_text, rows_by_id
 from ..metrics.bootstrap import Estimate, bootstrap
-from .common import Floats, Ranking, Row, paired_rows, read_table, seeded, to_number
+from .common import Doubles, Ranking, seeded
+from .numbers import NumberRow, paired_rows, read_number_table, to_number
 
 RESAMPLES = 10_000
 METRICS = {"binary": ("accuracy", "auc"), "continuous": ("rmse", "r")}
@@ -143,7 +144,7 @@ def score_continuous(predicted: ArrayLike, actual: ArrayLike, *, seed: int = 0) 
     x, y = p - np.median(p), t - np.median(t)
     terms = np.column_stack([(p - t) ** 2, x, y, x * x, y * y, x * y])
 
-    def metrics(weights: Floats) -> dict[str, Floats]:
+    def metrics(weights: Doubles) -> dict[str, Doubles]:
         mse, mx, my, xx, yy, xy = (weights @ terms).T / len(t)
         var_x, var_y = xx - mx * mx, yy - my * my
         varied = (var_x > 1e-12 * xx) & (var_y > 1e-12 * yy)
@@ -153,7 +154,7 @@ def score_continuous(predicted: ArrayLike, actual: ArrayLike, *, seed: int = 0) 
     return TaskResult(len(t), bootstrap(metrics, len(t), RESAMPLES, seeded(seed)))
 
 
-def _vectors(predicted: ArrayLike, actual: ArrayLike) -> tuple[Floats, Floats]:
+def _vectors(predicted: ArrayLike, actual: ArrayLike) -> tuple[Doubles, Doubles]:
     p, t = np.asarray(predicted, np.float64), np.asarray(actual, np.float64)
     if p.ndim != 1 or p.shape != t.shape or not len(p):
         raise InputError(f"expected one prediction for each subject, found shapes {p.shape} and {t.shape}")
@@ -162,8 +163,8 @@ def _vectors(predicted: ArrayLike, actual: ArrayLike) -> tuple[Floats, Floats]:
     return p, t
 
 
-def _labels(path: PathLike, text: str | None = None) -> dict[str, Row]:
-    rows = read_table(path, ["SID", "Label"], aliases={"SID": ["id"]}, text=text)
+def _labels(path: PathLike, text: str | None = None) -> dict[str, NumberRow]:
+    rows = read_number_table(path, ["SID", "Label"], aliases={"SID": ["id"]}, text=text)
     return dict(sorted(rows_by_id(rows, "SID", str.casefold).items()))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..io.claim import Claim
 from ..volumes.cache import Encoded, Origin, add_to_cache, read_uncovered
 from ..volumes.cases import common_shape
@@ -17,7 +17,7 @@ from ..volumes.encoding import ACTIVATED_ALREADY, activate, could_be_logits, nev
 from ..volumes.fusion import Fusion
 from ..volumes.listing import CaseIds, Listing, by_case, find_predictions, list_volumes
 from ..volumes.predictions import Prediction, folder_encoding, may_mislead, read_prediction, settle_encodings
-from ..volumes.stored import Shape, check_size, naming
+from ..volumes.stored import Shape, check_size
 from .stitching import Patch, extent, list_patches, stitch_patches
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..volumes.encoding import ACTIVATED_ALREADY, activate, could_be_logits, decide_encoding, decode
 from ..volumes.listing import list_locations, settle_claims
 from ..volumes.read import Location
-from ..volumes.stored import Shape, naming, shape_text
+from ..volumes.stored import Shape, shape_text
 
 if TYPE_CHECKING:
     from ..kernels.bits import Mask, Probabilities

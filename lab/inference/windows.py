@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError, SheetlabError
+from ..errors import InputError, SheetlabError, naming
 from ..io.claim import Claim
 from ..volumes.cache import Origin, add_to_cache
 from ..volumes.encoding import (
@@ -25,7 +25,7 @@ from ..volumes.encoding import (
     within_survey,
 )
 from ..volumes.read import Location
-from ..volumes.stored import Axes, Shape, naming, shape_text
+from ..volumes.stored import Axes, Shape, shape_text
 from .models import Model, Network
 from .stitching import Stitcher
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..errors import InputError, some
+from ..errors import InputError, naming, some
 from ..io.documents import to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask, Probabilities
@@ -16,7 +16,6 @@ from ..registry.operation import Kind, Operation, Selection, find_operation
 from ..registry.parameters import Value
 from ..volumes.encoding import given_probabilities
 from ..volumes.fusion import Fusion
-from ..volumes.stored import naming
 
 FORMAT = 1
 

@@ -8,12 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..kernels.bits import BitMask, Mask, Probabilities
 from ..registry.operation import Operation
 from ..registry.parameters import Parameter
 from ..volumes.encoding import as_array, given_probabilities
-from ..volumes.stored import naming
 from .chain import State, Step, run_chain
 
 _VOLUMES = {"mask": "(Z, Y, X) array of bool, or of 0 and 1", "probabilities": "(Z, Y, X) array of values from 0 to 1"}

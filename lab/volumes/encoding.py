@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import InputError, known_name, remedying
-from .stored import Axes, naming
+from ..errors import InputError, known_name, naming, remedying
+from .stored import Axes
 
 if TYPE_CHECKING:
     from ..kernels.bits import Mask, Probabilities

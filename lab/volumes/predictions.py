@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from .encoding import decide_encoding, decode, within_survey
 from .read import Location
-from .stored import naming, shape_text
+from .stored import shape_text
 
 if TYPE_CHECKING:
     from ..kernels.bits import Probabilities

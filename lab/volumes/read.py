@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError, SheetlabError
+from ..errors import InputError, SheetlabError, naming
 from ..io.files import PathLike
 from . import formats
-from .stored import Axes, Stored, Url, check_size, cut_off, naming, path_or_url
+from .stored import Axes, Stored, Url, check_size, cut_off, path_or_url
 from .stores import Store, is_store, open_level, open_zarr
 
 MAX_ENTRY_BYTES = 2**31

@@ -10,7 +10,7 @@ from ...errors import InputError, known_name
 from ...kernels.bits import BitMask
 from ...kernels.components import Components, label
 from ...kernels.morphology import box, dilate
-from ..common import Floats
+from ..common import Doubles
 
 MODES = ("static", "dynamic-fast", "dynamic", "dynamic-v2")
 STATIC_THRESHOLD = 0.1
@@ -36,19 +36,19 @@ class Blobs:
     components: Components
     voxels: tuple[NDArray[np.int64], ...]
     owners: NDArray[np.int64]
-    values: Floats
+    values: Doubles
 
     @classmethod
     def of(cls, volume: Volume, components: Components, among: NDArray[np.bool_] | None = None) -> "Blobs":
         points = (components.mask if among is None else components.select(among)).points()
         return cls(components, tuple(points.T), components.at(points), volume[tuple(points.T)].astype(np.float64))
 
-    def maxima(self) -> Floats:
+    def maxima(self) -> Doubles:
         found = np.full(self.components.count, -np.inf)
         np.maximum.at(found, self.owners, self.values)
         return found
 
-    def means(self) -> Floats:
+    def means(self) -> Doubles:
         return np.bincount(self.owners, self.values, self.components.count) / self.components.sizes
 
 
@@ -109,7 +109,7 @@ class Extractor:
             self._cut_repeatedly(volume.copy(), found)
         return found
 
-    def _cut(self, volume: Volume, threshold: float) -> tuple[Blobs, Floats]:
+    def _cut(self, volume: Volume, threshold: float) -> tuple[Blobs, Doubles]:
         """The large components at a threshold, and every component's confidence: 0 for the small ones."""
         components = label(
             BitMask.where(volume, *((np.greater_equal, threshold) if threshold > 0 else (np.greater, 0))), 26

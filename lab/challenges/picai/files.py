@@ -11,14 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...errors import InputError, SheetlabError, some
+from ...errors import InputError, SheetlabError, naming, some
 from ...io.claim import BOOKS, Kind, claim_folder
 from ...io.files import PathLike
 from ...io.tables import ID_HEADERS, read_ids, read_text, rows_by_id
 from ...volumes.listing import CaseIds, is_collection, list_locations
 from ...volumes.read import ORIENTED, Location, reading, suffix_of
-from ...volumes.stored import Axes, naming, shape_text
-from ..common import in_threads, read_table
+from ...volumes.stored import Axes, shape_text
+from ..common import in_threads
+from ..numbers import read_number_table
 from .extraction import Candidate, Extractor, Volume
 from .matching import validate
 
@@ -28,13 +29,13 @@ _SCANS = (".nii.gz", ".nii", ".mha", ".mhd")
 _PREFERRED = {MAP: (".npz", ".npy", *_SCANS), LABEL: (*_SCANS, ".npz", ".npy"), IMAGE: _SCANS}
 
 
-Source: TypeAlias = Location | ArrayLike
-Sources: TypeAlias = PathLike | Mapping[str, PathLike | ArrayLike]
+VolumeLike: TypeAlias = Location | ArrayLike
+Volumes: TypeAlias = PathLike | Mapping[str, PathLike | ArrayLike]
 """A volume, a folder or zip of volumes, or paths or arrays by case id."""
 CaseNumbers: TypeAlias = PathLike | Mapping[str, float]
 
 
-def load(source: Source) -> ArrayLike:
+def load(source: VolumeLike) -> ArrayLike:
     """A (z, y, x) array; of a file that holds every class, class 1."""
     if not isinstance(source, Location):
         return source
@@ -44,9 +45,11 @@ def load(source: Source) -> ArrayLike:
         return stored.read()[Axes.of(stored.shape).index()]
 
 
-def find(sources: Sources, role: str, cases: Collection[str] | None = None, *, bare: bool = True) -> dict[str, Source]:
+def find(
+    sources: Volumes, role: str, cases: Collection[str] | None = None, *, bare: bool = True
+) -> dict[str, VolumeLike]:
     """The volumes named `<id><role>` or, with `bare`, just `<id>`; sorted by id, and only those of `cases` if given."""
-    found: dict[str, Source]
+    found: dict[str, VolumeLike]
     if isinstance(sources, Mapping):
         found = {str(key): Location(Path(v)) if isinstance(v, str | AnyPath) else v for key, v in sources.items()}
     else:
@@ -81,7 +84,7 @@ def _files_by_case(path: Path, role: str, bare: bool) -> dict[str, list[Location
     return {case: [claim[-1] for claim in sorted(files, key=lambda claim: claim[:3])] for case, files in claims.items()}
 
 
-def pair(predictions: Sources, truth: Sources, cases: CaseIds | None) -> dict[str, tuple[Source, Source]]:
+def pair(predictions: Volumes, truth: Volumes, cases: CaseIds | None) -> dict[str, tuple[VolumeLike, VolumeLike]]:
     """Each case's prediction and label. Without a list of cases, neither may lack the other."""
     ids = read_cases(cases)
     paths = [Path(side).resolve() for side in (predictions, truth) if not isinstance(side, Mapping)]
@@ -123,7 +126,7 @@ def read_numbers(numbers: CaseNumbers, column: str, cases: Collection[str], *, s
             raise InputError(f'{where}: expected {{"<id>": {column}, ...}}')
     else:
         aliases = {"id": ID_HEADERS, "score": ("likelihood", "confidence")}
-        rows = rows_by_id(read_table(numbers, ["id", column], aliases=aliases), "id")
+        rows = rows_by_id(read_number_table(numbers, ["id", column], aliases=aliases), "id")
         given = {case: row.number(column) for case, row in rows.items()}
     for case, value in given.items():
         place = rows[case].where if rows else where
@@ -202,7 +205,7 @@ def _write(detection_map: Volume, stem: Path, source: Location) -> None:
 def validate_files(maps: PathLike, images: PathLike | None = None) -> dict[str, list[str]]:
     """Each case's breaches of the rule. A map must have the shape of `<id>_t2w` or `<id>` in `images`."""
     sources = find(maps, MAP)
-    grids: dict[str, Source] = find(images, IMAGE, sources) if images else {}
+    grids: dict[str, VolumeLike] = find(images, IMAGE, sources) if images else {}
 
     def check(case: str) -> list[str]:
         try:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...errors import InputError, known_name
+from ...errors import InputError, known_name, naming
 from ...kernels.bits import BitMask
 from ...kernels.components import Components, contingency, label
-from ...volumes.stored import naming, shape_text
-from ..common import Floats
+from ...volumes.stored import shape_text
+from ..common import Doubles
 from .extraction import Blobs, as_volume
 
 MAX_PAIRS = 10_000_000
@@ -115,7 +115,7 @@ class Matcher:
         confidence = confidences.max(initial=0) if self.case_confidence == "max" else 1 - np.prod(1 - confidences)
         return CaseResult(detections, lesions.count > 0, float(confidence), warnings)
 
-    def _overlaps(self, lesions: Components, candidates: Components) -> Floats:
+    def _overlaps(self, lesions: Components, candidates: Components) -> Doubles:
         if lesions.count * candidates.count > MAX_PAIRS:
             raise InputError(
                 f"{lesions.count:,} lesions and {candidates.count:,} candidates pass the limit of {MAX_PAIRS:,} pairs"

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, naming
 from ...io.claim import Kind, claim_file
 from ...io.files import PathLike
 from ...metrics.bootstrap import Estimate, bootstrap
 from ...volumes.listing import CaseIds
 from ...volumes.read import Location
-from ...volumes.stored import naming
-from ..common import Floats, Ranking, in_threads, seeded, summarise_warnings
+from ..common import Doubles, Ranking, in_threads, seeded, summarise_warnings
 from .extraction import Extractor, as_volume
-from .files import CaseNumbers, Sources, load, pair, read_numbers
+from .files import CaseNumbers, Volumes, load, pair, read_numbers
 from .matching import CaseResult, Matcher
 
 RESAMPLES = 1000
@@ -54,8 +53,8 @@ class Result:
 
 
 def score(
-    predictions: Sources,
-    truth: Sources,
+    predictions: Volumes,
+    truth: Volumes,
     *,
     matcher: Matcher | None = None,
     extractor: Extractor | None = None,
@@ -91,7 +90,7 @@ def score(
     return _summarise(dict(zip(pairs, results, strict=True)), weight, rng, readings)
 
 
-def _summarise(cases: dict[str, CaseResult], weight: Floats, rng: np.random.Generator, readings: list[str]) -> Result:
+def _summarise(cases: dict[str, CaseResult], weight: Doubles, rng: np.random.Generator, readings: list[str]) -> Result:
     results = list(cases.values())
     rows = np.array([row for result in results for row in result.detections], np.float64).reshape(-1, 3)
     owners = np.repeat(np.arange(len(results)), [len(result.detections) for result in results])
@@ -100,12 +99,12 @@ def _summarise(cases: dict[str, CaseResult], weight: Floats, rng: np.random.Gene
     candidates = Ranking(rows[seen, 1], is_lesion[seen], owners[seen])
     patients = Ranking(np.array([result.confidence for result in results]), lesions > 0)
 
-    def precision_recall(weights: Floats) -> tuple[Floats, Floats]:
+    def precision_recall(weights: Doubles) -> tuple[Doubles, Doubles]:
         true, false = candidates.totals(weights)
         precision = np.divide(true, true + false, out=np.zeros_like(true), where=true > 0)
         return precision, true / (weights @ lesions)[:, None]
 
-    def metrics(drawn: Floats) -> dict[str, Floats]:
+    def metrics(drawn: Doubles) -> dict[str, Doubles]:
         weights = drawn * weight
         precision, recall = precision_recall(weights)
         ap = np.where(weights @ lesions > 0, (np.diff(recall, prepend=0) * precision).sum(axis=1), np.nan)
