@@ -150,7 +150,9 @@ class Meter:
     def _probabilities(self, prediction: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.float32]:
         if shape not in (prediction.shape, prediction.shape[1:], prediction.shape[:-1]):
             raise InputError(f"has shape {prediction.shape}, but its label has {shape}")
-        names = "zyx" if prediction.ndim == 3 else "czyx" if prediction.shape[1:] == shape else "zyxc"
+        names = "zyx"
+        if prediction.ndim == 4:
+            names = "czyx" if prediction.shape[1:] == shape else "zyxc"
         axes = Axes.of(prediction.shape, names, self._channel)
         if self._activation:
             self._saw_logits = self._saw_logits or could_be_logits(prediction)

@@ -223,12 +223,13 @@ def rank(teams: Mapping[str, Result], *, by_matrix: bool = False) -> list[Standi
 def _costs(result: Result, by_matrix: bool) -> dict[str, float]:
     """Each ranked mean, signed so that low is good."""
     cells = {f"{name} {z}": metrics for name, row in result.z_deviation.items() for z, metrics in row.items()}
-    return {
-        f"{cell} {name}": np.inf if value is None else -value if HIGH_IS_GOOD[name] else value
-        for cell, metrics in (cells if by_matrix else result.aggregate).items()
-        for name, value in metrics.items()
-        if name in HIGH_IS_GOOD
-    }
+    costs = {}
+    for cell, metrics in (cells if by_matrix else result.aggregate).items():
+        for name, value in metrics.items():
+            if name in HIGH_IS_GOOD:
+                sign = -1 if HIGH_IS_GOOD[name] else 1
+                costs[f"{cell} {name}"] = np.inf if value is None else sign * value
+    return costs
 
 
 def _pair_files(predictions: Path, truth: Path) -> dict[Input, dict[str, tuple[Path, Path]]]:

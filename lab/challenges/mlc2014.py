@@ -90,9 +90,10 @@ def score(
     task = task and known_name("task", task, METRICS)
     lone = not predictions.is_dir() and predictions.suffix.lower() != ".zip"
     named = task or (_task_in_name(predictions) if lone else None)
-    truths = (
-        _truth_files(truth) if truth.is_dir() else {task or _task_in_name(truth) or named or _task_of(truth): truth}
-    )
+    if truth.is_dir():
+        truths = _truth_files(truth)
+    else:
+        truths = {task or _task_in_name(truth) or named or _task_of(truth): truth}
     if "train" in truth.name.lower() and not truth.is_dir() and "train" not in predictions.name.lower():
         raise InputError(f"{truth}: is the training list, whose ids are the test list's too; give the test list")
     warnings: list[str] = []

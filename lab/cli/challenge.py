@@ -106,7 +106,9 @@ def mlc2014(
         print_json(asdict(result))
     else:
         for place, (name, found) in enumerate(result.tasks.items()):
-            _print_estimates(found.metrics, "\n" * place + f"The {name} task, {found.subjects} subjects")
+            if place:
+                say()
+            _print_estimates(found.metrics, f"The {name} task, {found.subjects} subjects")
             if found.ties:
                 say(f"{found.ties} at exactly 0.5 took a coin toss; expected accuracy {found.expected_accuracy:.4f}")
             if found.claims:

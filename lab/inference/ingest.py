@@ -18,14 +18,14 @@ from ..volumes.fusion import Fusion
 from ..volumes.listing import CaseIds, Listing, by_case, find_predictions, list_volumes
 from ..volumes.predictions import Prediction, folder_encoding, may_mislead, read_prediction, settle_encodings
 from ..volumes.stored import Shape, check_size
-from .stitching import Patch, extent, list_patches, stitch_patches
+from .stitching import Patch, enclosing_shape, list_patches, stitch_patches
 
 if TYPE_CHECKING:
     from ..kernels.bits import Mask, Probabilities
 
 
 @dataclass(frozen=True)
-class Parts:
+class CaseInputs:
     """What one cached volume is made of."""
 
     shape: Shape
@@ -50,14 +50,14 @@ class Conversion:
     channel: int | None
     transpose: tuple[int, ...]
 
-    def find(self, sources: Mapping[str, Path], only: CaseIds | None) -> dict[str, Parts]:
+    def find(self, sources: Mapping[str, Path], only: CaseIds | None) -> dict[str, CaseInputs]:
         """Each case's parts. Without a fusion, the sources' cases are pooled."""
         if self.stitch:
             patches = {
                 name: self._settled(list_patches(path.absolute(), self.channel)) for name, path in sources.items()
             }
             cases = by_case(patches, only, sources, pooled=not self.fusion)
-            return {name: Parts(self._stitched_shape(name, found), found) for name, found in cases.items()}
+            return {name: CaseInputs(self._stitched_shape(name, found), found) for name, found in cases.items()}
         if self.fusion:
             listing = find_predictions(sources, only, self.channel)
         else:
@@ -67,7 +67,9 @@ class Conversion:
         parts = {}
         for name, found in settled.items():
             shape = common_shape(list(listing.cases[name].values()))
-            parts[name] = Parts(shape, {source: (Patch(location.absolute()),) for source, location in found.items()})
+            parts[name] = CaseInputs(
+                shape, {source: (Patch(location.absolute()),) for source, location in found.items()}
+            )
         return parts
 
     def _settled(self, cases: Mapping[str, tuple[Patch, ...]]) -> Mapping[str, tuple[Patch, ...]]:
@@ -82,12 +84,12 @@ class Conversion:
         }
 
     def _stitched_shape(self, name: str, sources: Mapping[str, tuple[Patch, ...]]) -> Shape:
-        shape = self.shape or extent([patch for patches in sources.values() for patch in patches])
+        shape = self.shape or enclosing_shape([patch for patches in sources.values() for patch in patches])
         with naming(f"{next(iter(sources))}, case {name}"):
             check_size(shape, "corners count voxels from the case's own first voxel")
         return shape
 
-    def origin(self, parts: Parts) -> Origin:
+    def origin(self, parts: CaseInputs) -> Origin:
         locations = [patch.location for patches in parts.sources.values() for patch in patches]
         inputs = parts.sources if self.stitch else map(str, locations)
         options = {
@@ -100,14 +102,14 @@ class Conversion:
         }
         return Origin([str(Path(name).resolve()) for name in inputs], [place.path for place in locations], options)
 
-    def ingest(self, claim: Claim, task: tuple[str, Parts]) -> None:
+    def ingest(self, claim: Claim, task: tuple[str, CaseInputs]) -> None:
         name, parts = task
         origin = self.origin(parts).to_data()
         values, encoding, uncovered = self._convert(parts)
         uncovered = None if uncovered is None else uncovered.transpose(self.transpose)
         add_to_cache(claim, name, origin, (values.transpose(self.transpose), encoding, uncovered))
 
-    def _convert(self, parts: Parts) -> Encoded:
+    def _convert(self, parts: CaseInputs) -> Encoded:
         if not (self.stitch or self.activation or self.fusion):
             ((patch,),) = parts.sources.values()
             return *_compact(read_prediction(patch.location, self.encoding)), read_uncovered([patch.location])

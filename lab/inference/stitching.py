@@ -76,7 +76,7 @@ def list_patches(path: Path, channel: int | None = None) -> dict[str, tuple[Patc
     return {name: tuple(found) for name, found in patches.items()}
 
 
-def extent(patches: Sequence[Patch]) -> Shape:
+def enclosing_shape(patches: Sequence[Patch]) -> Shape:
     """The shape of the smallest volume that holds the patches."""
     ends = [np.add(patch.corner, patch.location.header.axes.shape).tolist() for patch in patches]
     z, y, x = map(max, zip(*ends, strict=True))

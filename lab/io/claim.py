@@ -1,6 +1,6 @@
 """May I replace this? Every command that writes claims its output first, and publishes through the claim.
 
-A claim keeps its books in `.sheetlab/`, in the folder that it writes to:
+A claim keeps its records in `.sheetlab/`, in the folder that it writes to:
 
 - `NAME.json` records the kind of the file or folder NAME, its origin, and its fingerprint when it was published;
 - `NAME.lock`, or `.lock` for a whole folder, is held while a command runs;
@@ -23,7 +23,7 @@ from .files import exiting_on_sigterm, rename_all, undo_renames, write_text
 from .identity import digest, fingerprint, is_unchanged
 
 FORMAT = 1
-BOOKS = ".sheetlab"
+RECORDS = ".sheetlab"
 
 _MOVES = "moves.json"
 _FILE_FORMATS = (
@@ -52,7 +52,7 @@ class Kind:
     record_inside: bool = False
 
     def record_of(self, name: str) -> str:
-        return f"{name}/{BOOKS}" if self.record_inside else f"{BOOKS}/{name}.json"
+        return f"{name}/{RECORDS}" if self.record_inside else f"{RECORDS}/{name}.json"
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Claim:
         arrivals: dict[str, Path] = {}
         for number, (name, draft) in enumerate(drafts.items()):
             arrivals[name] = draft
-            record = draft / BOOKS
+            record = draft / RECORDS
             if not self.kind.record_inside:
                 record = arrivals[self.kind.record_of(name)] = stage / f"record{number}"
             record.write_text(self._record_text(origin, contents[draft]), encoding="utf-8")
@@ -191,7 +191,7 @@ def claim_folder(
     if os.path.lexists(folder) and not folder.is_dir():
         what = f"a link to {folder.readlink()}" if folder.is_symlink() else "a file"
         raise InputError(f"{folder}: is {what}, not a folder; choose another output")
-    if names_a_file(folder):
+    if has_file_suffix(folder):
         raise InputError(f"{folder}: this output is a folder, and cannot be such a file; leave the suffix out")
     return _claim(folder, "", kind, names, inputs)
 
@@ -205,27 +205,27 @@ def claim_file(
     return _claim(path.parent, path.name, kind, [path.name, *beside], inputs)
 
 
-def names_a_file(path: Path) -> bool:
+def has_file_suffix(path: Path) -> bool:
     """Whether a user who gives this path expects a file of some format, and not a folder."""
     return path.suffix.lower().removeprefix(".") in _FILE_FORMATS.split() and not path.is_dir()
 
 
 def is_half_published(folder: Path) -> bool:
     """Whether a command is renaming the folder's files now, or was killed while it did."""
-    return any(folder.glob(f"{BOOKS}/.partial/*/{_MOVES}"))
+    return any(folder.glob(f"{RECORDS}/.partial/*/{_MOVES}"))
 
 
 @contextmanager
 def _claim(folder: Path, key: str, kind: Kind, names: Collection[str], inputs: Iterable[Path]) -> Iterator[Claim]:
-    output, books = folder / key, folder.absolute() / BOOKS
-    refuse_inputs(output, [folder / name for name in [*names, BOOKS]], inputs)
-    partial = books / f"{key}.partial"
+    output, records = folder / key, folder.absolute() / RECORDS
+    refuse_inputs(output, [folder / name for name in [*names, RECORDS]], inputs)
+    partial = records / f"{key}.partial"
     with ExitStack() as stack:
         stack.enter_context(exiting_on_sigterm())
-        stack.callback(_remove_if_empty, [books, *(path for path in books.parents if not path.exists())])
+        stack.callback(_remove_if_empty, [records, *(path for path in records.parents if not path.exists())])
         try:
-            _open_books(books)
-            stack.enter_context(_locked(books / f"{key}.lock", output))
+            _make_records_folder(records)
+            stack.enter_context(_locked(records / f"{key}.lock", output))
             _clean_up(folder, partial)
             stack.callback(_clean_up, folder, partial)
             partial.mkdir(exist_ok=True)
@@ -237,12 +237,12 @@ def _claim(folder: Path, key: str, kind: Kind, names: Collection[str], inputs: I
             yield Claim(folder.absolute(), kind, drafts)
 
 
-def _open_books(books: Path) -> None:
-    books.mkdir(parents=True, exist_ok=True)
-    if not os.access(books.parent, os.W_OK):
+def _make_records_folder(records: Path) -> None:
+    records.mkdir(parents=True, exist_ok=True)
+    if not os.access(records.parent, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    with suppress(OSError):  # whoever may write in a shared folder, such as /tmp, must be able to keep books there
-        shutil.copymode(books.parent, books)
+    with suppress(OSError):  # whoever may write in a shared folder, such as /tmp, must be able to keep records there
+        shutil.copymode(records.parent, records)
 
 
 def refuse_inputs(output: Path, targets: Iterable[Path], inputs: Iterable[Path]) -> None:

@@ -119,7 +119,8 @@ class Document:
         """For example `sweep.yaml, line 7 (steps[0].threshold)`."""
         keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place).lstrip(".")
         line = self._line(place)
-        return f"{self.path}{f', line {line}' if line else ''}{f' ({keys})' if keys else ''}"
+        file = f"{self.path}, line {line}" if line else str(self.path)
+        return f"{file} ({keys})" if keys else file
 
     def _line(self, place: Place) -> int | None:
         node: Any = self.root

@@ -18,7 +18,7 @@ PathLike = str | os.PathLike[str]
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write a file or a new folder at; it becomes `path` only if the block succeeds.
 
-    It asks nobody's leave. A command writes so only inside what it has claimed.
+    It replaces whatever is there, so a command uses it only inside what it has claimed.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # The leading dot hides what a killed process leaves behind from every reader of cases.

@@ -137,7 +137,8 @@ def grow_each_sheet(mask: BitMask, min_size: int, grow: Callable[[BitMask], BitM
         added = grow(sheet) - sheet
         if not added.any():
             continue
-        sheet, added, corner = sheet.pad((1, 1, 1)), added.pad((1, 1, 1)), components.boxes[component, 0] - 1
+        sheet, added = sheet.pad((1, 1, 1)), added.pad((1, 1, 1))
+        corner = components.boxes[component, 0] - 1
         near_others = dilate(result.window(corner, sheet.shape) - sheet, NEIGHBOURS)
         if (added & near_others).any():
             pieces = label(sheet | (added - near_others), 26)

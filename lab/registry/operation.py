@@ -20,7 +20,7 @@ from .parameters import Parameter, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Kind = Literal["probabilities", "mask"]
+VolumeKind = Literal["probabilities", "mask"]
 Reach = int | Callable[..., int] | Literal["window"] | None
 Check = Callable[..., str | None] | None
 
@@ -70,7 +70,7 @@ class Selection:
         return self.draw(components, keep)
 
 
-_KINDS: dict[Any, Kind] = {Probabilities: "probabilities", Mask: "mask", BitMask: "mask", Selection: "mask"}
+_KINDS: dict[Any, VolumeKind] = {Probabilities: "probabilities", Mask: "mask", BitMask: "mask", Selection: "mask"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,15 +105,15 @@ class Operation:
         return " ".join((inspect.getdoc(self.function) or "").split("\n\n")[0].split())
 
     @property
-    def input_kinds(self) -> tuple[Kind, ...]:
+    def input_kinds(self) -> tuple[VolumeKind, ...]:
         return tuple(_KINDS[hint] for hint in self.inputs)
 
     @property
-    def takes(self) -> Kind:
+    def takes(self) -> VolumeKind:
         return "mask" if "mask" in self.input_kinds else "probabilities"
 
     @property
-    def gives(self) -> Kind:
+    def gives(self) -> VolumeKind:
         return _KINDS[self.output]
 
     def digest(self) -> str:

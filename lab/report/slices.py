@@ -120,7 +120,9 @@ def _plane(mask: BitMask, axis: int, index: int) -> Mask:
 
 def coloured(mask: Mask, truth: Mask, scored: Mask) -> NDArray[np.uint8]:
     pixels = np.full((*mask.shape, 3), 255, np.uint8)
-    pixels[truth], pixels[mask], pixels[mask & truth] = COLOURS["missed"], COLOURS["added"], COLOURS["surface"]
+    pixels[truth & ~mask] = COLOURS["missed"]
+    pixels[mask & ~truth] = COLOURS["added"]
+    pixels[mask & truth] = COLOURS["surface"]
     pixels[~scored] = COLOURS["ignored"]
     return pixels
 

@@ -147,11 +147,9 @@ class SelectedFiles:
             return block.fill.mask(shape_of(box))
         width = shape_of(box)[2]
         with self.scratch.open("parts", block.index) as parts, self.scratch.open("verdicts", block.index) as saved:
-            settled, undecided, keep = (
-                BitMask(parts("settled"), width),
-                BitMask(parts("open"), width),
-                saved("verdicts"),
-            )
+            settled = BitMask(parts("settled"), width)
+            undecided = BitMask(parts("open"), width)
+            keep = saved("verdicts")
         if not keep.any():
             return settled
         # Components are numbered in raster order, so labelling the open ones alone keeps their order.
@@ -218,12 +216,14 @@ def _sweep(blocks: Layout, groups: Indices, carried: Indices, decide: Decide, sc
             "counts": counts,
         }
         scratch.save("layer", [z], saved)
-        carried, group_nodes, earlier_starts, earlier_onward = table[goes_on], onward[group_nodes], starts, onward
+        carried, group_nodes = table[goes_on], onward[group_nodes]
+        earlier_starts, earlier_onward = starts, onward
 
 
 def _read_layer(blocks: Layout, z: int, start: int, scratch: Scratch) -> tuple[list[Indices], Indices, Indices]:
     """Each mixed block's table, all their links, and each block's first node, counting on from `start`."""
-    tables, links, starts = [], [np.empty((0, 5), np.int64)], np.zeros(blocks.grid.counts[1:], np.int64)
+    tables, links = [], [np.empty((0, 5), np.int64)]
+    starts = np.zeros(blocks.grid.counts[1:], np.int64)
     for y, x in np.argwhere(blocks.fill[z] == Fill.MIXED).tolist():
         with scratch.open("links", (z, y, x)) as block:
             tables.append(block("table"))

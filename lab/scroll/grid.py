@@ -22,7 +22,7 @@ MARGIN = 32
 """How far a window sees past the part of its result that is kept."""
 
 Index = tuple[int, int, int]
-Region = str | Sequence[slice] | Sequence[Sequence[int]]
+RegionLike = str | Sequence[slice] | Sequence[Sequence[int]]
 """`"Z0:Z1,Y0:Y1,X0:X1"`, three slices, or three (start, stop) pairs."""
 
 _SPAN = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*", re.ASCII)
@@ -46,14 +46,12 @@ def whole(shape: Sequence[int]) -> Box:
     return box_between((0, 0, 0), shape)
 
 
-def region_box(region: Region | None, shape: Shape) -> Box:
+def region_box(region: RegionLike | None, shape: Shape) -> Box:
     """A user's region, checked against the volume."""
-    spans: list[Any] = [slice(None)] * 3 if region is None else list(region)
-    if isinstance(region, str):
-        matches = [_SPAN.fullmatch(part) for part in region.split(",")]
-        spans = [[int(end) if end else None for end in match.groups()] if match else None for match in matches]
-    spans = [(span.start, span.stop) if isinstance(span, slice) and span.step in (None, 1) else span for span in spans]
+    if region is None:
+        return whole(shape)
     try:
+        spans = [_ends(span) for span in (region.split(",") if isinstance(region, str) else region)]
         starts = [0 if start is None else operator.index(start) for start, _ in spans]
         stops = [
             length if stop is None else operator.index(stop) for (_, stop), length in zip(spans, shape, strict=True)
@@ -63,6 +61,14 @@ def region_box(region: Region | None, shape: Shape) -> Box:
     if not all(0 <= start < stop <= length for start, stop, length in zip(starts, stops, shape, strict=True)):
         raise InputError(f"the region {region!r} is empty or not inside this level's {shape_text(shape)} voxels")
     return box_between(starts, stops)
+
+
+def _ends(span: Any) -> Any:
+    """One axis of a region as its start and stop, either of which may be None."""
+    if isinstance(span, str):
+        match = _SPAN.fullmatch(span)
+        return match and [int(end) if end else None for end in match.groups()]
+    return (span.start, span.stop) if isinstance(span, slice) and span.step in (None, 1) else span
 
 
 def moved(box: Box, step: Sequence[int]) -> Box:

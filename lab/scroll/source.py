@@ -29,7 +29,7 @@ from .chunks import Chunks, list_chunks
 from .grid import (
     WINDOW,
     Grid,
-    Region,
+    RegionLike,
     box_between,
     common,
     corner_of,
@@ -52,7 +52,7 @@ _ADD_ACTIVATION = "if they are logits, add `activation='sigmoid'` (or softmax)"
 class Options:
     """What a user says about a store. The names are those of `sheetlab.apply`."""
 
-    region: Region | None = None
+    region: RegionLike | None = None
     level: int | None = None
     channel: int | None = None
     encoding: str | None = None
@@ -274,10 +274,10 @@ class Source:
                 raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
         return tuple(encodings)
 
-    def _survey(self, name: str, chunks: Chunks, tasks: TaskStream) -> Iterator[values.Summary]:
+    def _survey(self, name: str, chunks: Chunks, tasks: TaskStream) -> Iterator[values.ValueSummary]:
         """Of the fill value, then of the blocks that have chunks, outwards from the middle of the region."""
         store = self.store(name)
-        yield values.Summary.of(
+        yield values.ValueSummary.of(
             np.full((1, 1, 1), 0 if chunks.present.all() else _fill_value(store), store.array.dtype)
         )
         grid = Grid.regular(store.shape, [_SURVEY_BLOCK] * 3, "block")
@@ -296,10 +296,10 @@ class Source:
                 )
             done += len(batch)
 
-    def _summarise(self, name: str, box: Box) -> values.Summary:
+    def _summarise(self, name: str, box: Box) -> values.ValueSummary:
         store = self.store(name)
         with reading(self.paths[name]):
-            return values.Summary.of(store.read(box))
+            return values.ValueSummary.of(store.read(box))
 
     def _channels(self, store: Store) -> tuple[int, ...]:
         return (store.axes.channel, *store.axes.rivals) if self.options.activation else (store.axes.channel,)
@@ -336,7 +336,7 @@ def _pieces(store: Store, box: Box) -> list[Box]:
     return [common(grid.box(cell), box) for cell in grid.cells_in(box)]
 
 
-def _require_logits(summaries: Iterable[values.Summary]) -> str:
+def _require_logits(summaries: Iterable[values.ValueSummary]) -> str:
     """The first block that is not all one value decides."""
     first = next((summary for summary in summaries if summary.lowest != summary.highest), None)
     if first and not values.could_be_logits(np.array([first.lowest, first.highest], first.dtype)):

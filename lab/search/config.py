@@ -264,7 +264,8 @@ def _chain_entries(config: SweepConfig, document: Document, sources: Sequence[st
             steps: object
             if isinstance(data, Mapping):
                 entry = Document(Path("write a chain as {name: , steps: }"), data).validate(_ChainEntry)
-                name, steps, place = entry.name or f"chain{index + 1}", entry.steps, (*place, "steps")
+                name, steps = entry.name or f"chain{index + 1}", entry.steps
+                place = (*place, "steps")
             elif isinstance(data, Strategy):
                 name, steps = data.name, data
             else:

@@ -114,7 +114,7 @@ def _suggest(trial: optuna.Trial, variable: Variable) -> Any:
     return nearest(range_, trial.suggest_float(name, range_.low, range_.high, step=range_.step, log=range_.log))
 
 
-class Grid:
+class GridSampler:
     """Every valid combination once, in an order that spreads any first part of them over the whole grid.
 
     Optuna's own grid sampler takes no branches, and fails at its last point under ask and tell.

@@ -13,7 +13,7 @@ from pydantic import Field, StrictBool
 
 from ..errors import InputError, known_name, plain_name
 from ..io.documents import Document, Place, Schema
-from ..registry.operation import Kind, Operation
+from ..registry.operation import Operation, VolumeKind
 from ..registry.parameters import UNBOUNDED, Parameter, Range, Value
 from ..strategy.catalogue import MAX_STEPS, find_strategy
 from ..strategy.chain import Strategy, next_kind, require_mask, split_step
@@ -125,7 +125,7 @@ class ChainReader:
         """The named strategies that it builds on."""
         self._document, self._sources, self._prefix = document, sources, prefix
         self._uses: Counter[str] = Counter()
-        self._kind: set[Kind] = {"probabilities"}
+        self._kind: set[VolumeKind] = {"probabilities"}
 
     def read(self, name: str, steps: object, fusion: FusionSpace | None, place: Place) -> Chain:
         nodes = self._nodes(steps, place)
@@ -193,7 +193,7 @@ class ChainReader:
     def _one_of(self, data: object, place: Place) -> Branch:
         if not isinstance(data, list | tuple) or not data:
             raise InputError(f"{self._document.where(place)}: list the steps to choose between, each after a dash")
-        before, after = self._kind, set[Kind]()
+        before, after = self._kind, set[VolumeKind]()
         options: dict[Value, tuple[Node, ...]] = {}
         for index, item in enumerate(data):
             self._kind = before

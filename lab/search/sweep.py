@@ -20,7 +20,7 @@ from .exports import export
 from .pruning import case_order, race, stages
 from .resuming import RUN, begin
 from .run import Run
-from .samplers import ROUND_SIZE, Grid, Study, quiet_optuna
+from .samplers import ROUND_SIZE, GridSampler, Study, quiet_optuna
 from .scoring import Scoring, forget_case
 from .space import Point
 from .storage import Storage
@@ -99,10 +99,12 @@ class Search:
             self._require_a_result()
             last_seconds = time.monotonic() - started
 
-    def _resumed_sampler(self) -> Study | Grid:
+    def _resumed_sampler(self) -> Study | GridSampler:
         """In the state that the stored rounds left it in. Going through them again works for any sampler."""
         config, chains = self._setup.config, self._setup.chains
-        sampler = Grid(chains, config.seed) if config.sampler == "grid" else Study(chains, config.sampler, config.seed)
+        sampler = (
+            GridSampler(chains, config.seed) if config.sampler == "grid" else Study(chains, config.sampler, config.seed)
+        )
         for baseline in self.baselines:
             if point := self._setup.locate(self._scoring.strategy(baseline.key)):
                 sampler.tell([replace(baseline, chain=point.chain, parameters=point.parameters)])

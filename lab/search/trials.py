@@ -12,7 +12,7 @@ from ..strategy.chain import chain_text, step_text
 from ..volumes.cases import Case
 from ..volumes.read import Location
 
-State = Literal["complete", "pruned", "slow", "failed"]
+StateName = Literal["complete", "pruned", "slow", "failed"]
 """Scored on every search case; stopped early; over `max_seconds` on a case; raised an exception on a case."""
 
 
@@ -26,7 +26,7 @@ class Result:
     error: str = ""
 
 
-def state_of(results: Mapping[str, Result], cases: Collection[str], max_seconds: float | None) -> State:
+def state_of(results: Mapping[str, Result], cases: Collection[str], max_seconds: float | None) -> StateName:
     """How a strategy stands on `cases`, whatever it did on others."""
     found = [results[case] for case in cases if case in results]
     if any(result.error for result in found):
@@ -123,7 +123,7 @@ class Trial:
     parameters: Mapping[str, Value]
     key: int
     data: Mapping[str, Any]
-    state: State = "complete"
+    state: StateName = "complete"
     value: float | None = None
     seen: int = 0
     objective: float | None = None

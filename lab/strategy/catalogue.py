@@ -12,7 +12,7 @@ from ..errors import InputError, known_name
 from ..io.documents import Document, Schema
 from ..io.files import PathLike
 from ..registry.modules import import_user_module
-from ..registry.operation import Kind, Operation, all_operations, operations_of
+from ..registry.operation import Operation, VolumeKind, all_operations, operations_of
 from ..volumes.fusion import Fusion
 from .chain import FORMAT, Step, Strategy, next_kind, split_step
 
@@ -38,7 +38,7 @@ class StrategyEntry(Schema):
             if len(self.steps) > MAX_STEPS:
                 raise InputError(f"over the limit of {MAX_STEPS} steps")
         steps = []
-        kind: Kind = "probabilities"
+        kind: VolumeKind = "probabilities"
         for index, data in enumerate(self.steps):
             steps.append(_read_step(data, document, *place, "steps", index))
             with document.at(*place, "steps", index):

@@ -12,7 +12,7 @@ from ..errors import InputError, naming, some
 from ..io.documents import to_yaml
 from ..io.files import PathLike, write_text
 from ..kernels.bits import BitMask, Mask, Probabilities
-from ..registry.operation import Kind, Operation, Selection, find_operation
+from ..registry.operation import Operation, Selection, VolumeKind, find_operation
 from ..registry.parameters import Value
 from ..volumes.encoding import given_probabilities
 from ..volumes.fusion import Fusion
@@ -133,7 +133,7 @@ def chain_text(data: Mapping[str, Any]) -> str:
     return " > ".join(map(step_text, steps))
 
 
-def next_kind(kind: Kind, operation: Operation) -> Kind:
+def next_kind(kind: VolumeKind, operation: Operation) -> VolumeKind:
     """What a chain holds after `operation`, given what it held before."""
     if operation.takes == kind:
         return operation.gives
@@ -142,7 +142,7 @@ def next_kind(kind: Kind, operation: Operation) -> Kind:
     raise InputError(f"{operation.name} works on a mask; put a step such as threshold or hysteresis before it")
 
 
-def require_mask(kind: Kind) -> None:
+def require_mask(kind: VolumeKind) -> None:
     if kind != "mask":
         raise InputError("the chain must end in a mask; add a step such as threshold or hysteresis")
 
@@ -204,7 +204,7 @@ class Strategy:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", tuple(map(_as_step, self.steps)))
-        kind: Kind = "probabilities"
+        kind: VolumeKind = "probabilities"
         for step in self.steps:
             kind = next_kind(kind, step.operation)
         require_mask(kind)

@@ -71,7 +71,7 @@ def known_encoding(name: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ValueSummary:
     """As much of a block's values as deciding an encoding takes. It is small, so a worker can send it back."""
 
     dtype: np.dtype[Any]
@@ -81,7 +81,7 @@ class Summary:
     """Of floats, whether they have fractions. Of bytes that reach past half their range, what they look like."""
 
     @classmethod
-    def of(cls, block: NDArray[Any]) -> "Summary":
+    def of(cls, block: NDArray[Any]) -> "ValueSummary":
         if block.dtype.kind not in "biuf":
             raise InputError(f"holds {block.dtype} values, not real numbers; save probabilities or a mask")
         if block.dtype == np.uint8:
@@ -91,7 +91,7 @@ class Summary:
         return replace(summary, pattern="fractions") if has_fractions else summary
 
     @classmethod
-    def _of_bytes(cls, block: NDArray[np.uint8]) -> "Summary":
+    def _of_bytes(cls, block: NDArray[np.uint8]) -> "ValueSummary":
         # A few slices nearly always show probabilities for what they are, which spares passes over the whole.
         some_slices = block[:: max(1, len(block) // _SAMPLED_SLICES)]
         if some_slices.max() >= _HALF and _is_graded(some_slices, first_axis=1):
@@ -143,7 +143,9 @@ def _is_nearly_certain(block: NDArray[np.uint8]) -> bool:
     return bool(np.median(repeats) <= _MOST_REPEATS * count and beside >= _LEAST_BESIDE_255 * count)
 
 
-def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None = None, *, apart: bool = False) -> str:
+def decide_encoding(
+    blocks: Iterable[NDArray[Any] | ValueSummary], asked: str | None = None, *, apart: bool = False
+) -> str:
     """The one encoding of all the blocks. It takes no more of them than it needs to be sure.
 
     Parameters
@@ -154,7 +156,7 @@ def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None 
         The blocks are separate files, so masks of 0 and 1 may lie among masks of 0 and 255.
     """
     asked = known_encoding(asked)
-    seen: list[Summary] = []
+    seen: list[ValueSummary] = []
     for block in blocks:
         kind = block.dtype.kind
         if kind == "b":
@@ -163,7 +165,7 @@ def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None 
             return "probability"
         if kind in "iu" and asked:
             return asked
-        summary = block if isinstance(block, Summary) else Summary.of(block)
+        summary = block if isinstance(block, ValueSummary) else ValueSummary.of(block)
         if asked and summary.highest > 1 + _ROUNDING:
             return asked
         if summary.pattern == "fractions":
@@ -176,7 +178,7 @@ def decide_encoding(blocks: Iterable[NDArray[Any] | Summary], asked: str | None 
     return _without_probabilities(seen)
 
 
-def _without_probabilities(seen: Sequence[Summary]) -> str:
+def _without_probabilities(seen: Sequence[ValueSummary]) -> str:
     """The encoding of whole numbers none of which looked like probabilities."""
     tops = {int(summary.highest) for summary in seen} - {0}
     if any(summary.pattern == "classes" for summary in seen):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import InputError, known_name
-from ..io.claim import Claim, Kind, claim_file, claim_folder, names_a_file
+from ..io.claim import Claim, Kind, claim_file, claim_folder, has_file_suffix
 from ..io.files import PathLike, replacing
 from ..io.identity import content_digest
 from .cache import read_stamp
@@ -44,7 +44,7 @@ class MaskOutput:
         suffix = path.suffix.lower()
         implied = _FORMAT_OF_SUFFIX.get(suffix)
         format = known_name("format", format or implied or "tif", FORMATS)
-        if (not implied and names_a_file(path)) or path.name.lower().endswith(".zarr.zip"):
+        if (not implied and has_file_suffix(path)) or path.name.lower().endswith(".zarr.zip"):
             raise InputError(f"{path}: masks cannot be written in that format; give a .tif, .zarr or .zip, or a folder")
         if implied not in (None, format):
             raise InputError(f"{path}: a {suffix} output cannot be in the format {format}; leave `format=` out")
@@ -69,9 +69,8 @@ class MaskOutput:
         return self.path / RECORD if self.is_folder else self.path.with_name(f"{self.path.name}.{RECORD}")
 
     def claim(self, predictions: Sources | None = None, scan: PathLike | None = None) -> AbstractContextManager[Claim]:
-        inputs = input_paths(
-            [predictions] if predictions else [], adding_to=None if self.is_zip else self.record.parent
-        )
+        adding_to = None if self.is_zip else self.record.parent
+        inputs = input_paths([predictions] if predictions else [], adding_to=adding_to)
         inputs += input_paths([scan] if scan else [])
         if not self.is_folder:
             return claim_file(self.path, Kind("a mask", _is_format_1), [self.record.name], inputs=inputs)

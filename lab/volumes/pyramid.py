@@ -26,7 +26,7 @@ from .stores import FORMAT, STAMP, Store, count_chunks, is_store
 CHUNK = 128
 LEVELS = 6
 
-Chunks = Iterator[tuple[str, bytes]]
+EncodedChunks = Iterator[tuple[str, bytes]]
 """Each chunk's path inside the store, and its content."""
 
 _MICROMETRES = {"angstrom": 1e-4, "nanometer": 1e-3, "micrometer": 1.0, "um": 1.0, "millimeter": 1e3, "meter": 1e6}
@@ -107,7 +107,7 @@ def halved(mask: BitMask) -> BitMask:
     return BitMask.pack(rows.view(np.uint16) != 0)
 
 
-def mask_chunks(mask: BitMask, corner: Sequence[int], level: int) -> Chunks:
+def mask_chunks(mask: BitMask, corner: Sequence[int], level: int) -> EncodedChunks:
     """The chunks that hold anything, of a part of a level that starts at `corner`."""
     for key, start in _cells(corner, mask.shape, level):
         part = mask.window(start, [CHUNK] * 3)
@@ -115,7 +115,9 @@ def mask_chunks(mask: BitMask, corner: Sequence[int], level: int) -> Chunks:
             yield key, _CODEC.encode(part.unpack().view(np.uint8) * np.uint8(255))
 
 
-def id_chunks(labels: NDArray[np.uint32], corner: Sequence[int], ids: NDArray[np.uint32] | None = None) -> Chunks:
+def id_chunks(
+    labels: NDArray[np.uint32], corner: Sequence[int], ids: NDArray[np.uint32] | None = None
+) -> EncodedChunks:
     """The same for a volume of ids, which has one level. With `ids`, each label stands for its entry there."""
     for key, start in _cells(corner, labels.shape, 0):
         part = labels[tuple(slice(max(0, first), first + CHUNK) for first in start)]
@@ -131,7 +133,7 @@ def _cells(corner: Sequence[int], shape: Sequence[int], level: int) -> Iterator[
         yield "/".join(map(str, (level, *index))), [CHUNK * i - first for i, first in zip(index, corner, strict=True)]
 
 
-def write_chunks(folder: Path, chunks: Chunks) -> None:
+def write_chunks(folder: Path, chunks: EncodedChunks) -> None:
     for key, content in chunks:
         (folder / key).parent.mkdir(parents=True, exist_ok=True)
         (folder / key).write_bytes(content)

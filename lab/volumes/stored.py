@@ -21,7 +21,7 @@ _URL = re.compile(r"(https?|s3):/+(?:([^/]*)@)?([^/].*)", re.IGNORECASE)
 _SURFACE_TASK = re.compile(r"surface|sheet|papyrus", re.IGNORECASE)
 
 Shape = tuple[int, int, int]
-Index = tuple[int | slice, ...]
+ArrayIndex = tuple[int | slice, ...]
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ class Axes:
         z, y, x = (self.stored_shape[axis] for axis in self.spatial)
         return z, y, x
 
-    def index(self, region: tuple[slice, ...] = (slice(None),) * 3, channel: int | None = None) -> Index:
+    def index(self, region: tuple[slice, ...] = (slice(None),) * 3, channel: int | None = None) -> ArrayIndex:
         """What to index the stored array with for a (z, y, x) region of one channel, by default the surface's."""
         parts: dict[int | None, int | slice] = dict(zip(self.spatial, region, strict=True))
         parts[self.classes] = self.channel if channel is None else channel

@@ -28,7 +28,7 @@ import cloudpickle
 CAN_FORK = sys.platform == "linux"  # macOS's own libraries do not survive a fork
 
 _PACKAGE = __name__.partition(".")[0]
-_FOUNDATIONS = tuple(f"{_PACKAGE}.{folder}." for folder in ("kernels", "metrics", "operations", "volumes"))
+_ALWAYS_PRELOADED = tuple(f"{_PACKAGE}.{folder}." for folder in ("kernels", "metrics", "operations", "volumes"))
 # Importing these starts no thread, so forking afterwards is safe. Nothing is known about users' own imports.
 _LIBRARIES = {"cc3d", "gudhi", "imagecodecs", "numba", "numcodecs", "numpy", "scipy", "skimage", "tifffile", "zarr"}
 
@@ -75,7 +75,7 @@ class ForkServer:
 
     def __init__(self) -> None:
         self.preload: set[str | bytes] = {
-            name for name in list(sys.modules) if name in _LIBRARIES or name.startswith(_FOUNDATIONS)
+            name for name in list(sys.modules) if name in _LIBRARIES or name.startswith(_ALWAYS_PRELOADED)
         }
         self._lock = threading.RLock()
         self._closed = False

@@ -6,7 +6,7 @@ import pytest
 from sheetlab import InputError
 from sheetlab.registry.operation import all_operations
 from sheetlab.search.config import load_config, set_up
-from sheetlab.search.samplers import Grid, Study
+from sheetlab.search.samplers import GridSampler, Study
 from sheetlab.strategy.catalogue import family_members, named_strategy
 
 
@@ -35,9 +35,9 @@ steps:
 """)
     cuts = ["threshold(level=0.3)", "threshold(level=0.4)", "threshold(level=0.5)", "hysteresis(low=0.4, high=0.7)"]
     tails = ["", *(f" > median_vote(rounds={rounds}) > keep_top_k(k=3)" for rounds in (1, 2))]
-    drawn = [str(point.strategy) for point in Grid(setup.chains, 5).ask(99)]
+    drawn = [str(point.strategy) for point in GridSampler(setup.chains, 5).ask(99)]
     assert sorted(drawn) == sorted(map("".join, product(cuts, tails)))
-    grid = Grid(setup.chains, 5)
+    grid = GridSampler(setup.chains, 5)
     assert [str(point.strategy) for point in grid.ask(7) + grid.ask(99)] == drawn
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import InputError, SheetlabError, naming, some
-from ...io.claim import BOOKS, Kind, claim_folder
+from ...io.claim import RECORDS, Kind, claim_folder
 from ...io.files import PathLike
 from ...io.tables import ID_HEADERS, read_ids, read_text, rows_by_id
 from ...volumes.listing import CaseIds, is_collection, list_locations
@@ -162,7 +162,7 @@ def extract_files(
     out, extract = Path(out), extractor or Extractor()
     sources = {case: file for case, file in find(softmax, MAP, read_cases(cases)).items() if isinstance(file, Location)}
     with claim_folder(out, Kind("detection maps"), inputs=[Path(softmax)]) as claim:
-        if any(path.name != BOOKS for path in out.iterdir()):
+        if any(path.name != RECORDS for path in out.iterdir()):
             raise InputError(f"{out}: already exists; choose a new or empty folder")
 
         def convert(case: str) -> list[Candidate]:
