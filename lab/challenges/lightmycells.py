@@ -91,7 +91,15 @@ class Standing:
 
 
 def compare(prediction: ArrayLike, truth: ArrayLike, organelle: str = "nucleus") -> Comparison:
-    """The metrics of one plane: all of them for nucleus and mitochondria, and only PCC and SSIM for the filaments."""
+    """Compute the metrics of one plane.
+
+    Parameters
+    ----------
+    prediction, truth : (Y, X) array
+        Each is normalised by its own 2nd and 99.8th percentiles.
+    organelle
+        Nucleus and mitochondria get every metric. Tubulin and actin get only PCC and SSIM.
+    """
     organelle, warnings = known_name("organelle", organelle, ORGANELLES), list[str]()
     x, y = _normalise(prediction, "prediction", warnings), _normalise(truth, "truth", warnings)
     if x.shape != y.shape:
@@ -146,7 +154,17 @@ def _ssim(x: Doubles, y: Doubles, data_range: float, k1: float) -> float:
 
 
 def score(predictions: PathLike, truth: PathLike, *, focus: PathLike | None = None) -> Result:
-    """Score one team's four folders. `focus` is a CSV of `name,image_z,best_z`; without it there is no matrix."""
+    """Score one team's predictions.
+
+    Parameters
+    ----------
+    predictions
+        The folder that holds a folder for each of the four organelles.
+    truth
+        The folder of fluorescence images.
+    focus
+        A CSV of `name,image_z,best_z`. Without it, there is no matrix by distance from the best focus.
+    """
     pairs = _pair_files(Path(predictions), Path(truth))
     deviations = _read_deviations(focus, list(pairs)) if focus else {}
     tasks = [(key, organelle) for key, files in pairs.items() for organelle in files]
@@ -195,9 +213,14 @@ def _mean(group: list[Metrics]) -> Metrics:
 
 
 def rank(teams: Mapping[str, Result], *, by_matrix: bool = False) -> list[Standing]:
-    """Order teams by their mean rank over the means by organelle or, with `by_matrix`, over the matrix's cells.
+    """Order teams by their mean rank. Ties share their mean rank, and an undefined mean ranks last.
 
-    Ties share their mean rank, and an undefined mean ranks last.
+    Parameters
+    ----------
+    teams
+        Each team's result from `score`, by name. All must be for the same inputs.
+    by_matrix
+        Rank on the matrix's cells, instead of the means by organelle.
     """
     from scipy.stats import rankdata
 

@@ -95,9 +95,20 @@ def score(
     folds: PathLike | None = None,
     frame_log: PathLike | None = None,
 ) -> Result:
-    """Score one task's CSV against `semen_analysis_data.csv`.
+    """Score one task's predictions.
 
-    `folds` is a CSV of `ID,fold`, and `frame_log` one with a `seconds` column and a row for each frame.
+    Parameters
+    ----------
+    predictions
+        A CSV with a row for each participant: the ID, the task's three values, and the mean seconds for a frame.
+    truth
+        VISEM's `semen_analysis_data.csv`.
+    task : {"motility", "morphology"}, optional
+        By default it follows from the file's header, its name or its values.
+    folds
+        A CSV of `ID,fold`. Without it, three unofficial folds are made.
+    frame_log
+        A CSV with a `seconds` column and a row for each frame.
     """
     readings = ["the lines are out-of-fold predictions, ranked together", "errors are averaged over the three columns"]
     text = read_text(predictions)
@@ -273,9 +284,18 @@ def _plain_id(text: str) -> str:
 def fastest_sperm(
     tracks: PathLike, *, lengths: PathLike | None = None, fps: float = FPS, scale: float | None = None
 ) -> Fastest:
-    """Name the winners in a CSV of `video,viewpoint,track,frame,x,y`; of equals, the first in sorted order.
+    """Name the fastest tracks, in each video and overall. Of equals, the first in sorted order wins.
 
-    `lengths` is a CSV of `video,frames`, and `scale` is in micrometres a pixel.
+    Parameters
+    ----------
+    tracks
+        A CSV of `video,viewpoint,track,frame,x,y`.
+    lengths
+        A CSV of `video,frames`. Without it, a video lasts from its first tracked frame to its last.
+    fps
+        Frames a second.
+    scale
+        Micrometres a pixel. Without it, speeds are in pixels a second.
     """
     for name, value in (("fps", fps), ("scale", scale)):
         if value is not None and not 0 < value < math.inf:

@@ -81,10 +81,20 @@ def score(
     estimates: PathLike | None = None,
     seed: int = 0,
 ) -> Result:
-    """Score a `SID,Label` CSV, a submission zip or its unpacked folder.
+    """Score one task, or a whole submission.
 
-    `truth` is such a CSV or a folder with one for each task. The task follows from the files' names, or else from
-    whether the truth has more than two values. `estimates` is a file of the entrant's own, for a lone CSV.
+    Parameters
+    ----------
+    predictions
+        A `SID,Label` CSV, a submission's zip, or its unpacked folder.
+    truth
+        Such a CSV, or a folder with one for each task.
+    task : {"binary", "continuous"}, optional
+        By default it follows from the files' names, or else from whether the truth has more than two values.
+    estimates
+        The file of the entrant's own estimates, for a lone CSV.
+    seed
+        For the coin tosses and the bootstrap.
     """
     predictions, truth = Path(predictions), Path(truth)
     task = task and known_name("task", task, METRICS)
@@ -126,7 +136,15 @@ def score(
 
 
 def score_binary(probabilities: ArrayLike, labels: ArrayLike, *, seed: int = 0) -> TaskResult:
-    """Accuracy and AUC of P(label = 1). Coins are tossed in the order given."""
+    """Compute accuracy and AUC, with their intervals.
+
+    Parameters
+    ----------
+    probabilities, labels : (N,) array
+        Each subject's probability of the label 1, and its label, 0 or 1.
+    seed
+        For the bootstrap, and for a coin toss at each probability of exactly 0.5, in the order given.
+    """
     p, y = _vectors(probabilities, labels)
     if not np.isin(y, (0, 1)).all() or p.min() < 0 or p.max() > 1:
         raise InputError("labels must be 0 or 1, and probabilities lie in [0, 1]")
@@ -139,7 +157,15 @@ def score_binary(probabilities: ArrayLike, labels: ArrayLike, *, seed: int = 0) 
 
 
 def score_continuous(predicted: ArrayLike, actual: ArrayLike, *, seed: int = 0) -> TaskResult:
-    """RMSE and Pearson's R."""
+    """Compute RMSE and Pearson's R, with their intervals.
+
+    Parameters
+    ----------
+    predicted, actual : (N,) array
+        A value for each subject.
+    seed
+        For the bootstrap.
+    """
     p, t = _vectors(predicted, actual)
     # Moments about the median keep their digits whatever the offset, and whether or not a resample holds an outlier.
     x, y = p - np.median(p), t - np.median(t)

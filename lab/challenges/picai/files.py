@@ -155,9 +155,24 @@ def _read_json(path: PathLike) -> Any:
 def extract_files(
     softmax: PathLike, out: PathLike, extractor: Extractor | None = None, *, cases: CaseIds | None = None
 ) -> dict[str, list[Candidate]]:
-    """Write `<id>_detection_map` for each volume into the new folder `out`, and return each case's candidates.
+    """Turn softmax volumes into detection maps on disk.
 
-    A medical image keeps its format and geometry (`.mhd` becomes `.mha`); anything else becomes `.npy`.
+    Parameters
+    ----------
+    softmax
+        A volume, or a folder of volumes.
+    out
+        A new folder, which gets an `<id>_detection_map` for each. A medical image keeps its format and geometry (`.mhd`
+        becomes `.mha`), and anything else becomes `.npy`.
+    extractor
+        By default, `Extractor()`.
+    cases
+        Only these ids, or those that this file lists.
+
+    Returns
+    -------
+    dict
+        Each case's candidates, by id.
     """
     out, extract = Path(out), extractor or Extractor()
     sources = {case: file for case, file in find(softmax, MAP, read_cases(cases)).items() if isinstance(file, Location)}
@@ -203,7 +218,20 @@ def _write(detection_map: Volume, stem: Path, source: Location) -> None:
 
 
 def validate_files(maps: PathLike, images: PathLike | None = None) -> dict[str, list[str]]:
-    """Each case's breaches of the rule. A map must have the shape of `<id>_t2w` or `<id>` in `images`."""
+    """Check detection maps against the challenge's rule.
+
+    Parameters
+    ----------
+    maps
+        A detection map, or a folder of them.
+    images
+        A folder of `<id>_t2w` or `<id>`, whose shapes the maps must have.
+
+    Returns
+    -------
+    dict
+        What is wrong with each case, by id. A valid map's list is empty.
+    """
     sources = find(maps, MAP)
     grids: dict[str, VolumeLike] = find(images, IMAGE, sources) if images else {}
 

@@ -63,10 +63,22 @@ def score(
     weights: CaseNumbers | None = None,
     seed: int = 0,
 ) -> Result:
-    """Score detection maps or, with an `extractor`, softmax volumes.
+    """Score detection maps against lesion labels.
 
-    `predictions` and `truth` are each a path, or paths or arrays by case id. `case_scores` replace the maps' own
-    confidences in AUROC. They and `weights` are each a mapping by id, a JSON file of one, or a CSV.
+    Parameters
+    ----------
+    predictions, truth
+        Each is a path, or paths or arrays by case id.
+    matcher
+        How candidates are matched to lesions. By default, as the challenge does it.
+    extractor
+        With one, the predictions are softmax volumes.
+    cases
+        Only these ids, or those that this file lists.
+    case_scores, weights
+        Each is a mapping by id, a JSON file of one, or a CSV. The scores replace the maps' own confidences in AUROC.
+    seed
+        For the bootstrap.
     """
     match, rng = matcher or Matcher(), seeded(seed)
     pairs = pair(predictions, truth, cases)
