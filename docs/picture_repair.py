@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/repair.md from generated shapes."""
+"""Draw the pictures of docs/repair.md from simulated cases and generated shapes."""
 
 from pathlib import Path
 
@@ -10,56 +10,39 @@ from matplotlib.colors import ListedColormap
 import sheetlab
 from sheetlab.kernels.bits import BitMask
 from sheetlab.kernels.components import label
-from sheetlab.kernels.filters import gaussian
-from sheetlab.kernels.ridges import find_ridge, group
 from sheetlab.operations.repair import repair_tunnels
+from sheetlab.sheets.tracing import trace
+from sheetlab.simulate import Model, simulate_case
 
 IMAGES = Path(__file__).parent / "images"
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
-SLICE = 24
-
-
-def prediction() -> np.ndarray:
-    """Rough sheets: one with a hole, one that touches it, and one that folds back; and dust."""
-    z, y, x = np.indices((48, 72, 120)) - np.array([SLICE, 0, 0])[:, None, None, None]
-    rng = np.random.default_rng(0)
-    y = y - 3 * np.sin(x / 17) + 0.1 * z + 5 * gaussian(rng.normal(size=x.shape), 2)
-
-    def spot(at: int, radius: float) -> np.ndarray:
-        return np.exp(-((np.hypot(x - at, z) / radius) ** 4))
-
-    def sheet(distance: np.ndarray) -> np.ndarray:
-        return 0.95 * np.exp(-((distance / 2.2) ** 4))
-
-    parts = [
-        sheet(y - 12) * (1 - spot(30, 11)),
-        sheet(y - 24 + 8.5 * np.exp(-((np.hypot(x - 82, z) / 14) ** 2))),
-        sheet(np.hypot(np.maximum(x - 85, 0), y - 50) - 9),
-        0.8 * sheet(y - 33) * spot(20, 5),
-    ]
-    return np.max(parts, axis=0).astype(np.float32)
+SEED, SIZE = 3, 160
 
 
 def show_components(axes: Axes, mask: np.ndarray) -> None:
-    numbers = label(BitMask.pack(mask), 26).to_array()[SLICE]
-    ranks = np.unique(numbers, return_inverse=True)[1]
-    axes.imshow(ranks, cmap=ListedColormap(["white", *COLOURS]), vmin=0, vmax=len(COLOURS), interpolation="nearest")
+    numbers = label(BitMask.pack(mask), 26).to_array()[len(mask) // 2]
+    colours = np.where(numbers > 0, np.unique(numbers, return_inverse=True)[1] % len(COLOURS) + 1, 0)
+    axes.imshow(colours, cmap=ListedColormap(["white", *COLOURS]), vmin=0, vmax=len(COLOURS), interpolation="nearest")
 
 
-def stages() -> None:
-    probabilities = prediction()
-    _, (first, second, third) = plt.subplots(1, 3, figsize=(10.5, 2.5), layout="constrained")
+def stages(model: Model) -> None:
+    probabilities, _ = simulate_case(SEED, SIZE, model=model)
+    _, (first, second, third) = plt.subplots(1, 3, figsize=(10.5, 3.8), layout="constrained")
     show_components(first, probabilities > 0.5)
-    smooth = gaussian(probabilities, 1)
-    ridge = find_ridge(smooth, BitMask.above(smooth, 0.3))
-    near = abs(ridge.positions[:, 0] - SLICE) < 2
-    groups = group(ridge, 12)[0]
-    sheets = sorted(np.argsort(-np.bincount(groups))[:3], key=lambda n: ridge.positions[groups == n, 1].mean())
-    colours = [COLOURS[sheets.index(number)] if number in sheets else "black" for number in groups[near]]
-    second.imshow(probabilities[SLICE], cmap="Greys", vmax=3)
-    second.scatter(ridge.positions[near, 2], ridge.positions[near, 1], s=7, c=colours)
+    tracing = trace(probabilities, level=0.25, longest_gap=220, min_area=3000, stiffness=0.5)
+    positions = tracing.surfels.positions
+    near = abs(positions[:, 0] - SIZE // 2) < 1.7
+    second.imshow(probabilities[SIZE // 2], cmap="Greys", vmax=3)
+    colours = np.where(tracing.interpolated[near], COLOURS[5], COLOURS[0])
+    second.scatter(positions[near, 2], positions[near, 1], s=5, c=colours)
+    second.set(xlim=first.get_xlim(), ylim=first.get_ylim())
     show_components(third, sheetlab.load_strategy("default")(probabilities))
-    save("repair-stages", ["p > 0.5, by component", "Ridge points, by sheet", "default, by component"])
+    titles = [
+        f"A {model} model at p > 0.5, by component",
+        "Seen (blue) and interpolated (red)",
+        "default, by component",
+    ]
+    save(f"repair-{model}", titles)
 
 
 def plug_and_cut() -> None:
@@ -85,5 +68,6 @@ def save(name: str, titles: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    stages()
+    stages("thick")
+    stages("broken")
     plug_and_cut()

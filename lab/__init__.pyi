@@ -22,6 +22,7 @@ from .kernels.bits import Probabilities as Probabilities
 from .metrics.composite import Score as Score
 from .metrics.scorer import Scorer as Scorer
 from .metrics.scorer import score as score
+from .metrics.whole_sheets import whole_sheets as whole_sheets
 from .plans.plan import load_strategy as load_strategy
 from .registry.operation import operation as operation
 from .registry.parameters import Range as Range

@@ -654,28 +654,29 @@ def aggressive_connection(
 
 def refit_sheets(
     probabilities: ArrayLike,
-    level: float = 0.3,
+    level: float = 0.25,
     thickness: float = 3.0,
-    clearance: float = 6.0,
+    clearance: float = 5.0,
     stiffness: float = 0.5,
-    longest_gap: int = 12,
-    min_area: int = 2000,
+    longest_gap: int = 220,
+    min_area: int = 3000,
 ) -> Mask:
-    """Trace each sheet along the ridges above `level`, and redraw it apart from the others as one smooth surface.
+    """Trace each sheet, carry it through bundles and gaps along the layering, and redraw it apart from the others.
 
-    A sheet is `thickness` voxels thick, and thins, down to 2, where it spans a hole or another comes closer than
-    `clearance`. Pieces that continue each other across `longest_gap` voxels are one sheet. One of less than
-    `min_area` square voxels is dropped, unless the volume is small or its corner cuts the sheet short.
-    Parts of p > 0.5 that average more than about 7 voxels through are kept as they are.
+    Ridges count from `level` of the height of a clear one. A sheet is drawn `thickness` voxels thick, and thins where
+    it is interpolated or another comes closer than `clearance`. Pieces that continue each other across `longest_gap`
+    voxels are one sheet. A piece that ends inside the volume, and is not most of its layer, needs `min_area` square
+    voxels; less if the whole prediction is in small pieces. Both of those grow with the scan's resolution.
+    A volume with a side under 12 voxels is only cut at 0.5.
 
     Parameters
     ----------
     probabilities : (Z, Y, X) array of values from 0 to 1
     level : 0 to 1
-    thickness : 2 to 8
-    clearance : 0 to 8
+    thickness : 2 to 16
+    clearance : 0 to 16
     stiffness : 0.01 to 100
-    longest_gap : 0 to 30
+    longest_gap : 0 to 400
     min_area : 0 to 1,000,000
 
     Returns

@@ -1,7 +1,7 @@
 format: 1
 strategies:
   default:
-    description: Trace each sheet, redraw it alone as a smooth surface, and leave no tunnel and no cavity.
+    description: Trace each sheet through bundles and gaps, redraw it alone, and leave no tunnel and no cavity.
     steps:
       - refit_sheets
       - repair_tunnels

@@ -67,7 +67,7 @@ def demo(out: PathLike = "sheetlab-demo", *, announce: Callable[[str], None] = l
     predictions, labels = folder / "predictions", folder / "labels"
     # Cases this small take less time than starting workers does.
     with claim_folder(folder, _DEMO, [*_FOLDERS, "analysis", "sweep.yaml"]) as claim:
-        announce(f"Simulating {CASES} cases of {SIZE} x {SIZE} x {SIZE} voxels, with holes, bridges and dust")
+        announce(f"Simulating {CASES} cases of {SIZE} x {SIZE} x {SIZE} voxels, with bundles, gaps, holes and bridges")
         _start_afresh(claim)
         announce("Analysing them (the first run also compiles the kernels, which takes a while)")
         analysis = analyze(predictions, labels, out=folder / "analysis", cases=ids, workers=0)
@@ -87,7 +87,7 @@ def _start_afresh(claim: Claim) -> None:
         parts = {name: stack.enter_context(claim_folder(claim.folder / name, kind)) for name, kind in _FOLDERS.items()}
         for part in parts.values():
             part.check(part.owned())
-        write_cases(claim.drafts, count=CASES, size=SIZE, seed=0)
+        write_cases(claim.drafts, count=CASES, size=SIZE, seed=0, models=("thick", "broken"))
         for name, part in parts.items():
             new = {path.name: path for path in (claim.drafts / name).glob("*")}
             part.publish(made_at=new, remove=set(part.owned()) - new.keys())

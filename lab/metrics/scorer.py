@@ -97,17 +97,18 @@ class Scorer:
         self.label = PreparedLabel(BitMask.where(label, np.not_equal, 0), ignored, self.settings)
 
     def __call__(self, prediction: ArrayLike | BitMask) -> Score:
-        return self.label.score(self._mask(prediction))
+        return self.label.score(self.mask_of(prediction))
 
     def unmatched(self, prediction: ArrayLike | BitMask) -> list[Feature]:
         """Where the components, tunnels and cavities are that TopoScore finds no partner for, on both sides."""
         features: list[Feature] = []
-        for tile, matching in self.label.matchings(self.label.visible(self._mask(prediction))):
+        for tile, matching in self.label.matchings(self.label.visible(self.mask_of(prediction))):
             for dimension in self.settings.dims:
                 features += unmatched_features(matching, dimension, tile)
         return features
 
-    def _mask(self, prediction: ArrayLike | BitMask) -> BitMask:
+    def mask_of(self, prediction: ArrayLike | BitMask) -> BitMask:
+        """The prediction as it is scored: decoded, and cut at the threshold."""
         if isinstance(prediction, BitMask):
             return prediction
         volume = as_array(prediction)

@@ -10,43 +10,45 @@ from ..registry.operation import operation
 from ..registry.parameters import Range
 from ..sheets.drawing import THINNEST, draw
 from ..sheets.faults import find_faults
-from ..sheets.tracing import FIRM, thick_parts, trace
+from ..sheets.tracing import trace
 from ..sheets.tunnels import add_apart, marked, mend, views
+
+_SMALLEST_SIDE = 12  # voxels; a thinner volume has no room to trace in
+
+MinArea = Annotated[int, Range(0, 10**6, search=(1000, 6000), step=1000)]
 
 
 @operation(reach="window")
 def refit_sheets(
     probabilities: Probabilities,
-    level: Annotated[float, Range(0, 1, search=(0.2, 0.45), step=0.05)] = 0.3,
-    thickness: Annotated[float, Range(THINNEST, 8, search=(2.6, 3.6), step=0.2)] = 3.0,
-    clearance: Annotated[float, Range(0, 8, search=(2, 7), step=1)] = 6.0,
+    level: Annotated[float, Range(0, 1, search=(0.1, 0.5), step=0.05)] = 0.25,
+    thickness: Annotated[float, Range(THINNEST, 16, search=(2.4, 7), step=0.2)] = 3.0,
+    clearance: Annotated[float, Range(0, 16, search=(2, 7), step=1)] = 5.0,
     stiffness: Annotated[float, Range(0.01, 100, search=(0.1, 2), step=0.1)] = 0.5,
-    longest_gap: Annotated[int, Range(0, 30, search=(0, 24), step=6)] = 12,
-    min_area: Annotated[int, Range(0, 10**6, search=(500, 5000), step=500)] = 2000,
+    longest_gap: Annotated[int, Range(0, 400, search=(20, 220), step=50)] = 220,
+    min_area: MinArea = 3000,
 ) -> BitMask:
-    """Trace each sheet along the ridges above `level`, and redraw it apart from the others as one smooth surface.
+    """Trace each sheet, carry it through bundles and gaps along the layering, and redraw it apart from the others.
 
-    A sheet is `thickness` voxels thick, and thins, down to 2, where it spans a hole or another comes closer than
-    `clearance`. Pieces that continue each other across `longest_gap` voxels are one sheet. One of less than
-    `min_area` square voxels is dropped, unless the volume is small or its corner cuts the sheet short.
-    Parts of p > 0.5 that average more than about 7 voxels through are kept as they are.
+    Ridges count from `level` of the height of a clear one. A sheet is drawn `thickness` voxels thick, and thins where
+    it is interpolated or another comes closer than `clearance`. Pieces that continue each other across `longest_gap`
+    voxels are one sheet. A piece that ends inside the volume, and is not most of its layer, needs `min_area` square
+    voxels; less if the whole prediction is in small pieces. Both of those grow with the scan's resolution.
+    A volume with a side under 12 voxels is only cut at 0.5.
     """
-    firm = BitMask.above(probabilities, FIRM)
-    thick = thick_parts(firm)
-    sheets = trace(probabilities, thick, level=level, longest_gap=longest_gap, min_area=min_area, stiffness=stiffness)
-    return draw(sheets, thickness, clearance, firm, thick)
+    if min(probabilities.shape) < _SMALLEST_SIDE:
+        return BitMask.above(probabilities, 0.5)
+    tracing = trace(probabilities, level=level, longest_gap=longest_gap, min_area=min_area, stiffness=stiffness)
+    return draw(tracing, thickness, clearance)
 
 
 @operation(reach="window")
-def separate_sheets(
-    mask: BitMask,
-    probabilities: Probabilities,
-    min_area: Annotated[int, Range(0, 10**6, search=(500, 5000), step=500)] = 2000,
-) -> BitMask:
+def separate_sheets(mask: BitMask, probabilities: Probabilities, min_area: MinArea = 2000) -> BitMask:
     """Remove what joins two sheets of at least `min_area` square voxels, so that each is a 26-connected component."""
-    thick = thick_parts(mask)
-    sheets = trace(probabilities, ~mask | thick, level=0, longest_gap=12, min_area=min_area, stiffness=0.5)
-    claimed = mask & draw(sheets, thickness=6, clearance=1, firm=mask, taken=thick)
+    if min(mask.shape) < _SMALLEST_SIDE:
+        return mask
+    tracing = trace(probabilities * mask.unpack(), level=0, longest_gap=20, min_area=min_area, stiffness=0.5)
+    claimed = mask & draw(tracing, thickness=tracing.scale.thickness + 2.5, clearance=1)
     return add_apart(claimed, mask - claimed)
 
 

@@ -1,127 +1,156 @@
-"""From a probability volume to separate sheets, each a few smooth patches and the creases between them."""
+"""From a prediction to whole, separate sheets, each a smooth surface of surfels. `docs/repair.md` has the method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
-from ..kernels.bits import BitMask, Mask, Probabilities
-from ..kernels.components import label
-from ..kernels.filters import gaussian
-from ..kernels.morphology import ball, erode
-from ..kernels.ridges import Floats, Numbers, Ridge, find_ridge, group
-from ..kernels.words import Indices
-from .bends import FEWEST_POINTS, Graph, split_at_bends
-from .patches import Patch
+from ..kernels.bits import Mask, Probabilities, Shape
+from ..kernels.filters import Floats
+from ..kernels.relaxation import Forces, find_facing, relax
+from ..kernels.surfels import MOST_NEIGHBOURS, fitted_normals, neighbours_among, smoothed_normals
+from ..kernels.vectors import Numbers, dots, lengths, units
+from .gaps import choose_sheets, fill_gaps
+from .layers import LayerField, Layering
+from .ordering import join
+from .pieces import FEWEST_SURFELS, Rims, find_pieces
+from .ridges import CLEAR, Prediction, Scale, Surfels, find_ridges
 
-FIRM = 0.5
-"""The probability above which the prediction is taken at its word."""
-
-_SMOOTHING = 1.0
-_POINT_AREA = 7  # square voxels of sheet to a ridge point
-_CORNER_STRENGTH = 0.6  # that a small sheet needs on average
-_RIM_SHIFT = 0.5  # voxels by which averaging draws a point inwards if it is on its sheet's rim
-_LONGEST_RIM = 20_000  # points; only noise has more, and its pairs would fill the memory
-_HINGE_SPAN = 12.0  # voxels between the rims of a fold's two sides
-_HINGE_SHARE = 0.3  # of one side's rim has to run along the other's
+_SURENESS = (0.3, 0.0)  # the sure joins come first, and sharpen the field for the others
+_ALONG_THE_LAYERS = 0.9  # the cosine between a surfel and the field
+_ROUGHLY_ALONG = 0.7
+_LARGE_PIECE = 100  # clear surfels
+_OVERRULING = 0.7  # the strength from which a surfel is believed against the field, as on a tight fold
+_STIFFNESS = 4.0  # the pull of a neighbour at a stiffness of 1; that of a clear ridge is 1
+_FLANK_WEIGHT = 0.3
+_PUSH, _CENTRING = 0.5, 0.5
+_CLEAR_SPACING = 0.7  # of the least spacing, where both sheets are clear
+_BEND = 0.99  # the cosine by which smoothing may turn a clear ridge's normal
+_ROUNDS, _SWEEPS, _SMOOTHING = 3, 20, 5
 
 
 @dataclass(frozen=True)
-class Sheet:
-    patches: list[Patch]
-    creases: Floats
-    """The (z, y, x) of points where it bends too sharply for a patch."""
+class Tracing:
+    """The sheets of one volume. They are numbered in their order through the stack, the way that normals point."""
+
+    shape: Shape
+    scale: Scale
+    surfels: Surfels
+    """Some lie just outside the volume, so that the sheets reach its faces."""
+    neighbours: Numbers
+    """For each surfel, those next to it on its sheet, padded with -1."""
+    interpolated: Mask
+    """For each surfel, whether it was placed from the layering, with no ridge of its sheet beside it."""
+    room: Floats
+    """For each surfel, the distance to the nearest other sheet, or infinity."""
 
 
-def thick_parts(mask: BitMask) -> BitMask:
-    """The 26-connected components that average more than about 7 voxels through: no ridge stands for those."""
-    parts = label(mask, 26)
-    return parts.select(5 * parts.overlap(erode(mask, ball(3))) > parts.sizes)
+def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_area: int, stiffness: float) -> Tracing:
+    """Find the sheets of a prediction. The parameters are those of `refit_sheets`."""
+    prediction, surfels = find_ridges(probabilities, level)
+    surfels = find_pieces(surfels, prediction)
+    if len(surfels):
+        surfels = _keep(surfels, _in_layers(surfels, prediction))
+    if not len(surfels):
+        return _no_sheets(surfels, prediction)
+    usual_piece = float(np.median(surfels.totals(surfels.areas)[surfels.sheets])) * prediction.scale.stride**2
+
+    field = LayerField.fit(surfels, prediction)
+    surfels = _keep(surfels, _follows_layers(surfels, field.gradients(surfels.positions)))
+    if not len(surfels):
+        return _no_sheets(surfels, prediction)
+    rims = Rims.of(surfels, prediction)
+    for sureness in _SURENESS:
+        field = field.refit(surfels)
+        surfels = join(surfels, rims, field, prediction, longest_gap, sureness)
+    field = field.refit(surfels)
+    surfels = _conform(surfels, field, prediction.scale)
+    if not len(surfels):
+        return _no_sheets(surfels, prediction)
+
+    rims = Rims.of(surfels, prediction)
+    sheets = choose_sheets(surfels, rims, field, prediction, min_area, usual_piece)[surfels.sheets]
+    surfels, rim = replace(surfels, sheets=sheets).take(sheets >= 0), rims.free(surfels, prediction.scale.stride)
+    if not len(surfels):
+        return _no_sheets(surfels, prediction)
+    surfels, neighbours, distances = fill_gaps(surfels, rim[sheets >= 0], field, prediction, longest_gap)
+    surfels = _refine(surfels, neighbours, prediction, stiffness)
+    # A spike is a surfel that no ridge holds and that its neighbours could not bring into line.
+    in_line = dots(surfels.normals, smoothed_normals(surfels.normals, neighbours, 1)) > _ALONG_THE_LAYERS
+    kept = np.flatnonzero((in_line & (neighbours[:, 1] >= 0)) | (surfels.strengths > CLEAR))
+    surfels, neighbours, distances = surfels.take(kept), neighbours_among(neighbours, kept), distances[kept]
+    stride = prediction.scale.stride
+    room = find_facing(surfels.positions, surfels.normals, surfels.sheets, prediction.shape, stride).gaps.min(axis=1)
+    return Tracing(prediction.shape, prediction.scale, surfels, neighbours, distances > 1.5 * stride, room)
 
 
-def trace(
-    probabilities: Probabilities, avoid: BitMask, *, level: float, longest_gap: int, min_area: int, stiffness: float
-) -> list[Sheet]:
-    """The sheets along the ridges above `level` and outside `avoid`, best supported first."""
-    smooth = gaussian(probabilities, _SMOOTHING)
-    ridge = find_ridge(smooth, BitMask.above(smooth, level) - avoid)
-    if not len(ridge.positions):
-        return []
-    groups, links = group(ridge, longest_gap)
-    graph = _graph(links, len(groups))
-    on_face = np.any([(at < 4) | (at > n - 5) for at, n in zip(ridge.positions.T, avoid.shape, strict=True)], axis=0)
-    kept = _worth_keeping(groups, ridge.strengths, on_face, min_area)
-
-    patches: list[list[Patch]] = []
-    creases: list[Indices] = []
-    rim = _on_rim(ridge, graph) & ~on_face & np.isin(groups, kept)
-    for number in kept:
-        points = np.flatnonzero(groups == number)
-        parts = split_at_bends(points, ridge.normals, graph)
-        patches.append([Patch(ridge, part, _without(points, part), stiffness, avoid.shape) for part in parts])
-        left_out = _without(points, *parts)
-        creases.append(left_out[_firm(smooth, ridge.positions[left_out])])
-        for patch in patches[-1]:
-            rim[patch.surrounded] = False
-
-    sheet_of, paths = _hinged(ridge, smooth, groups, np.flatnonzero(rim))
-    sheets = []
-    for sheet in dict.fromkeys(sheet_of[kept]):
-        sides = np.flatnonzero(sheet_of[kept] == sheet)
-        hinges = paths[(sheet_of[groups[paths[:, :2]]] == sheet).all(axis=1)]
-        points = np.concatenate([hinges.ravel(), *(creases[side] for side in sides)])
-        sheets.append(Sheet([patch for side in sides for patch in patches[side]], ridge.positions[points]))
-    return sheets
+def _no_sheets(surfels: Surfels, prediction: Prediction) -> Tracing:
+    neighbours = np.empty((0, MOST_NEIGHBOURS), np.int32)
+    return Tracing(prediction.shape, prediction.scale, surfels, neighbours, surfels.on_flank, surfels.strengths)
 
 
-def _worth_keeping(groups: Indices, strengths: Floats, on_face: Mask, min_area: int) -> Indices:
-    """The groups that are sheets, best supported first: large ones, and clear ones that a corner cuts short."""
-    sizes, supports = np.bincount(groups), np.bincount(groups, strengths**2)
-    large = supports >= min(min_area / _POINT_AREA, supports.max() / 4)
-    cut_short = (np.bincount(groups, on_face) > 4 * np.sqrt(sizes)) & (supports > _CORNER_STRENGTH**2 * sizes)
-    kept = np.flatnonzero((sizes >= FEWEST_POINTS) & (large | cut_short))
-    return kept[np.argsort(-supports[kept], kind="stable")]
+def _keep(surfels: Surfels, chosen: Mask) -> Surfels:
+    """The chosen surfels, less the scraps that this leaves."""
+    surfels = surfels.take(chosen & (surfels.totals(chosen) >= FEWEST_SURFELS)[surfels.sheets])
+    return surfels.regrouped(surfels.sheets)
 
 
-def _without(points: Indices, *parts: Indices) -> Indices:
-    return points[~np.isin(points, np.concatenate([points[:0], *parts]), kind="table")]
+def _in_layers(surfels: Surfels, prediction: Prediction) -> Mask:
+    """Leaves out the small or faint pieces that the clear ridges round them give no direction to, or another one."""
+    ridges = replace(surfels, strengths=surfels.strengths * np.where(surfels.on_flank, 1e-4, 1).astype(np.float32))
+    layering = Layering.of(ridges, prediction, 6 * prediction.scale.stride)
+    along = dots(layering.at(surfels.positions), surfels.normals) > _ROUGHLY_ALONG
+    sizes = surfels.totals()
+    sound = (surfels.totals(along) > sizes / 2) | (surfels.totals(surfels.strengths > CLEAR) > _LARGE_PIECE)
+    # Among shapeless blobs, a few pieces agree with their surroundings by chance.
+    return np.asarray(sound[surfels.sheets] & (along | ~surfels.on_flank) & (sizes[sound].sum() > 0.4 * len(surfels)))
 
 
-def _firm(smooth: Probabilities, positions: Floats) -> Mask:
-    values = scipy.ndimage.map_coordinates(smooth, np.moveaxis(positions, -1, 0), order=1, mode="nearest")
-    return np.asarray(values > FIRM)
+def _follows_layers(surfels: Surfels, gradients: Floats) -> Mask:
+    """Leaves out the end walls of bundles, and pieces that stand across the layers, such as bridges."""
+    along = dots(units(gradients), surfels.normals) > _ALONG_THE_LAYERS
+    sizes = surfels.totals()
+    across = (surfels.totals(along) < 0.2 * sizes) & (sizes < 0.2 * sizes.max())
+    return np.asarray((along | (surfels.strengths > _OVERRULING)) & ~across[surfels.sheets])
 
 
-def _graph(links: Numbers, count: int) -> Graph:
-    rows, columns = (np.concatenate([*ends, np.arange(count, dtype=np.int32)]) for ends in (links.T, links.T[::-1]))
-    return scipy.sparse.csr_array(((1 / np.bincount(rows))[rows], (rows, columns)), shape=(count, count))
+def _conform(surfels: Surfels, field: LayerField, scale: Scale) -> Surfels:
+    """Make the joined sheets agree with the field, which knows better than a weak ridge."""
+    gradients = field.gradients(surfels.positions)
+    misses = abs(field.at(surfels.positions) - field.levels(surfels)[surfels.sheets])
+    on_level = (misses < scale.stride * lengths(gradients)) | (surfels.strengths > _OVERRULING)
+    chosen = on_level & _follows_layers(surfels, gradients)
+    # Where the ends of two joined pieces overlap, the sheet runs somewhere between them.
+    lower, upper, gaps = surfels.stacked()
+    twice = (surfels.sheets[lower] == surfels.sheets[upper]) & (gaps < 13 * scale.stride)
+    twice &= (np.bincount(surfels.sheets[lower], twice, surfels.count) < 0.2 * surfels.totals())[surfels.sheets[lower]]
+    chosen[lower[twice]] = chosen[upper[twice]] = False
+    doubt = np.clip(1 - surfels.strengths / np.float32(0.8), 0, 1)[:, None]
+    return _keep(replace(surfels, normals=units((1 - doubt) * surfels.normals + doubt * units(gradients))), chosen)
 
 
-def _on_rim(ridge: Ridge, graph: Graph) -> Mask:
-    """The points that have their sheet on one side only."""
-    near = graph @ ridge.positions
-    shifts = graph @ (graph @ near) - near
-    return np.asarray(np.linalg.norm(np.cross(shifts, ridge.normals), axis=1) > _RIM_SHIFT)
+def _refine(surfels: Surfels, neighbours: Numbers, prediction: Prediction, stiffness: float) -> Surfels:
+    """Move all the surfaces together: smooth, on their ridges, sharing out each bundle, and a spacing apart."""
+    scale, positions, normals = prediction.scale, surfels.positions, surfels.normals
+    clear = surfels.strengths > 0.5
+    unsure = np.flatnonzero(~clear).astype(np.int32)
+    weights = surfels.strengths**2 * np.where(surfels.on_flank, _FLANK_WEIGHT, 1).astype(np.float32)
+    # Closer than this, two sheets could not be drawn apart.
+    spacings = np.maximum(scale.spacing * np.where(clear, _CLEAR_SPACING, 1), 4.0).astype(np.float32)
+    for _ in range(_ROUNDS):
+        normals = _smoothed(normals, neighbours, clear, _SMOOTHING)
+        facing = find_facing(positions, normals, surfels.sheets, prediction.shape, scale.stride)
+        targets = dots(surfels.positions - positions, normals)
+        trust = weights / (1 + (targets / np.float32(scale.unit)) ** 2)
+        centring = _CENTRING / scale.contrast
+        forces = Forces(targets, trust, _STIFFNESS * stiffness, spacings, _PUSH, unsure, scale.thickness, centring)
+        shifts = relax(positions, normals, neighbours, facing, prediction.smooth, forces, _SWEEPS)
+        positions = positions + np.clip(shifts, -scale.stride, scale.stride)[:, None] * normals
+        normals = fitted_normals(positions, normals, neighbours)
+    return replace(surfels, positions=positions, normals=_smoothed(normals, neighbours, clear, 1))
 
 
-def _hinged(ridge: Ridge, smooth: Probabilities, groups: Indices, rim: Indices) -> tuple[Indices, Indices]:
-    """Join the groups that end together along a firm ridge: they are the sides of a fold too sharp to follow.
-
-    Returns each group's sheet, and (n, 3) firm paths between groups: a point on each rim, and one that they pass.
-    """
-    rim = rim[:: len(rim) // _LONGEST_RIM + 1]
-    pairs = rim[scipy.spatial.KDTree(ridge.positions[rim]).query_pairs(_HINGE_SPAN, output_type="ndarray")]
-    pairs = pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]
-    if not len(pairs):
-        return np.arange(len(groups)), np.empty((0, 3), np.int64)
-    nearest = scipy.spatial.KDTree(ridge.positions, balanced_tree=False).query(ridge.positions[pairs].mean(axis=1), 6)
-    paths = np.column_stack([np.repeat(pairs, 6, axis=0), nearest[1].ravel()])
-    for share in (0, 1 / 3, 2 / 3):
-        stops = ridge.positions[paths]
-        paths = paths[_firm(smooth, share * stops[:, :2] + (1 - share) * stops[:, 2:]).all(axis=1)]
-
-    # Each rim point counts once for each other group that it reaches.
-    points, reached = np.unique([paths[:, :2].ravel(), groups[paths[:, 1::-1]].ravel()], axis=1)
-    shares = 1 / np.maximum(np.bincount(groups[rim]), FEWEST_POINTS)[groups[points]]
-    shared = scipy.sparse.csr_array((shares, (groups[points], reached)), shape=(len(groups), len(groups)))
-    return scipy.sparse.csgraph.connected_components(shared > _HINGE_SHARE, directed=False)[1], paths
+def _smoothed(normals: Floats, neighbours: Numbers, clear: Mask, rounds: int) -> Floats:
+    """Smoothing that would turn a clear ridge's normal far is flattening a fold, so there it is left undone."""
+    smoothed = smoothed_normals(normals, neighbours, rounds)
+    folded = np.minimum((1 - dots(normals, smoothed)) / np.float32(1 - _BEND), 1) * clear
+    return units(smoothed + folded[:, None] * (normals - smoothed))

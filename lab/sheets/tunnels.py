@@ -22,7 +22,7 @@ def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
     whole: Box = slice(0, shape[0]), slice(0, shape[1]), slice(0, shape[2])
     boxes = [*tiles(shape), whole] if tiled else [whole]
     if rim:
-        for view in boxes[:8]:
+        for view in list(boxes):
             z, y, x = (slice(max(s.start, rim), min(s.stop, n - rim)) for s, n in zip(view, shape, strict=True))
             if all(s.start < s.stop for s in (z, y, x)):
                 boxes.insert(0, (z, y, x))

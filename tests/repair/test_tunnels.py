@@ -31,7 +31,7 @@ def test_no_tunnel_and_no_cavity_is_left_and_nothing_is_joined(seed, shape, radi
     probabilities = np.random.default_rng(seed).random(shape)
     result = run("repair_tunnels", mask, probabilities, plug_radius=radius, tiles=tiled, rim=rim)
     inner = without_rim(result, rim)
-    for view in (result, *tiles(result), *tiles(inner)) if tiled else (result, inner):
+    for view in (result, inner, *tiles(result), *tiles(inner)) if tiled else (result, inner):
         assert betti(view)[1:] == (0, 0)
     assert not joins(mask, result)
     assert np.array_equal(run("repair_tunnels", result, plug_radius=radius, tiles=tiled, rim=rim), result)
@@ -48,6 +48,15 @@ def test_the_default_holds_the_guarantee_on_any_input(seed, shape, sigma, binary
     result = sheetlab.load_strategy("default")(probabilities > 0.5 if binary else probabilities)
     for view in (result, *tiles(result)):
         assert betti(view)[1:] == (0, 0)
+
+
+def test_a_tunnel_that_only_the_rim_closes_across_tiles_is_removed():
+    """A hoop of two tiles, whose opening is spanned inside the rim alone."""
+    mask = np.zeros((20, 20, 20), bool)
+    mask[:6, 5:15, 5:15] = True
+    mask[2:6, 7:13, 7:13] = False
+    assert betti(mask) == (1, 0, 0) and betti(without_rim(mask, 3)) == (1, 1, 0)
+    assert betti(without_rim(run("repair_tunnels", mask), 3)) == (1, 0, 0)
 
 
 @pytest.mark.parametrize("pose", POSES)

@@ -1,0 +1,105 @@
+"""Vectors of (z, y, x) for use inside kernels, and reading a volume between its voxels.
+
+A vector is a tuple, so it lives in registers; a slice of an array would be counted by reference.
+"""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .filters import Floats, kernel_input
+from .jit import helper, kernel
+
+Vector: TypeAlias = tuple[float, float, float]
+Numbers: TypeAlias = NDArray[np.int32]
+Reals: TypeAlias = NDArray[np.floating[Any]]
+
+ORIGIN = (0.0, 0.0, 0.0)
+
+
+@helper
+def row(vectors: Floats, i: int) -> Vector:
+    return np.float64(vectors[i, 0]), np.float64(vectors[i, 1]), np.float64(vectors[i, 2])
+
+
+@helper
+def put(vectors: Floats, i: int, a: Vector) -> None:
+    vectors[i, 0], vectors[i, 1], vectors[i, 2] = a
+
+
+@helper
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@helper
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@helper
+def along(start: Vector, distance: float, direction: Vector) -> Vector:
+    return start[0] + distance * direction[0], start[1] + distance * direction[1], start[2] + distance * direction[2]
+
+
+@helper
+def between(start: Vector, end: Vector) -> Vector:
+    return end[0] - start[0], end[1] - start[1], end[2] - start[2]
+
+
+@helper
+def length(a: Vector) -> float:
+    return math.sqrt(dot(a, a))
+
+
+@helper
+def unit(a: Vector) -> Vector:
+    return along(ORIGIN, 1 / (length(a) + 1e-12), a)
+
+
+@helper
+def _bracket(place: float, size: int) -> tuple[np.uint64, np.uint64, float]:
+    place = min(max(place, 0.0), size - 1.0)
+    low = int(place)
+    return np.uint64(low), np.uint64(min(low + 1, size - 1)), place - low
+
+
+@helper
+def value_at(volume: Floats, at: Vector) -> float:
+    """By linear interpolation, with the nearest value beyond the faces."""
+    z0, z1, c = _bracket(at[0], volume.shape[0])
+    y0, y1, b = _bracket(at[1], volume.shape[1])
+    x0, x1, a = _bracket(at[2], volume.shape[2])
+    near = (volume[z0, y0, x0] * (1 - a) + volume[z0, y0, x1] * a) * (1 - b)
+    near += (volume[z0, y1, x0] * (1 - a) + volume[z0, y1, x1] * a) * b
+    far = (volume[z1, y0, x0] * (1 - a) + volume[z1, y0, x1] * a) * (1 - b)
+    far += (volume[z1, y1, x0] * (1 - a) + volume[z1, y1, x1] * a) * b
+    return float(near * (1 - c) + far * c)
+
+
+def values_at(volume: Floats, positions: Reals) -> Floats:
+    """`value_at` for each of (n, 3) positions."""
+    values = np.empty(len(positions), np.float32)
+    _values_at(kernel_input(volume), np.ascontiguousarray(positions, np.float32), values)
+    return values
+
+
+@kernel
+def _values_at(volume: Floats, positions: Floats, values: Floats) -> None:
+    for i in range(len(positions)):
+        values[i] = value_at(volume, row(positions, i))
+
+
+def dots(a: Floats, b: Floats) -> Floats:
+    """The dot product of each pair of rows."""
+    return np.asarray(np.einsum("ij,ij->i", a, b))
+
+
+def lengths(vectors: Floats) -> Floats:
+    return np.sqrt(dots(vectors, vectors))
+
+
+def units(vectors: Floats) -> Floats:
+    return vectors / (lengths(vectors)[:, None] + np.float32(1e-12))

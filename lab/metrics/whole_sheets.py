@@ -1,0 +1,96 @@
+"""How many of a label's sheets a mask recovers whole. The official score barely notices fused or broken sheets."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels.bits import BitMask
+from ..kernels.components import label
+from ..kernels.morphology import ball, dilate
+from ..kernels.words import Indices
+from .scorer import Scorer
+
+_RIM = 3  # voxels that labels ignore, so that a join there cannot be judged
+_SMALLEST = 3000  # voxels of a sheet that counts
+_REACH = 7.99  # voxels, from a sheet to the piece that stands for it
+_SAMPLING = 17
+_MOST, _LITTLE = 0.85, 0.15
+
+
+class WholeSheets(NamedTuple):
+    """How many sheets were recovered whole, out of how many."""
+
+    whole: int
+    total: int
+
+
+class SheetCounter:
+    """Counts the whole sheets of many masks against one label's surface."""
+
+    def __init__(self, surface: BitMask) -> None:
+        self._shape = np.maximum(np.subtract(surface.shape, 2 * _RIM), 1)
+        sheets = label(self._inner(surface), 26)
+        large = sheets.sizes >= _SMALLEST
+        self._samples = sheets.select(large).points()[::_SAMPLING].copy()
+        self._sheets, self._total = (np.cumsum(large) - 1)[sheets.at(self._samples)], int(large.sum())
+
+    def _inner(self, mask: BitMask) -> BitMask:
+        return mask.window((_RIM,) * 3, self._shape.tolist())
+
+    def __call__(self, mask: BitMask) -> WholeSheets:
+        owners = _nearest_pieces(self._inner(mask), self._samples)
+        owned = owners >= 0
+        if not owned.any():
+            return WholeSheets(0, self._total)
+        pieces, owners = np.unique(owners[owned], return_inverse=True)
+        shares = np.zeros((self._total, len(pieces)))
+        np.add.at(shares, (self._sheets[owned], owners), 1)
+        shares /= np.bincount(self._sheets)[:, None]
+        alone = (shares >= _LITTLE).sum(axis=0) == 1
+        return WholeSheets(int(((shares.max(axis=1) >= _MOST) & alone[shares.argmax(axis=1)]).sum()), self._total)
+
+
+def _nearest_pieces(mask: BitMask, points: Indices) -> Indices:
+    """The 26-connected component nearest to each point, or -1 if none is within reach."""
+    pieces, owners = label(mask, 26), np.full(len(points), -1)
+    waiting = np.flatnonzero(label(dilate(mask, ball(_REACH)), 6).at(points) >= 0)
+    for offset in _offsets():
+        if not len(waiting):
+            break
+        # A voxel that is moved back into the volume is a nearer one, which has been tried.
+        owners[waiting] = pieces.at(np.clip(points[waiting] + offset, 0, np.subtract(mask.shape, 1)))
+        waiting = waiting[owners[waiting] < 0]
+    return owners
+
+
+@cache
+def _offsets() -> Indices:
+    """Those within reach, nearest first."""
+    offsets = np.argwhere(np.ones([2 * int(_REACH) + 1] * 3)) - int(_REACH)
+    distances = np.linalg.norm(offsets, axis=1)
+    return offsets[np.argsort(distances, kind="stable")[: np.count_nonzero(distances <= _REACH)]]
+
+
+def whole_sheets(prediction: ArrayLike, label: ArrayLike) -> WholeSheets:
+    """Count the label's sheets that a prediction recovers whole.
+
+    A sheet is a 26-connected component of the label's surface, of at least 3,000 voxels. Each of its voxels belongs to
+    the nearest 26-connected piece of the prediction, if one is less than 8 voxels away. The sheet is whole when one
+    piece has 85% of it, and that piece has under 15% of every other sheet. The volume's 3-voxel rim is left out.
+
+    Parameters
+    ----------
+    prediction : (Z, Y, X) array
+        A mask, or probabilities, which are cut at 0.5.
+    label : (Z, Y, X) array
+        0 for background, 1 for surface and 2 for ignore.
+
+    Returns
+    -------
+    WholeSheets
+        `whole` and `total`.
+    """
+    scorer = Scorer(label)
+    return SheetCounter(scorer.label.surface)(scorer.mask_of(prediction))

@@ -1,0 +1,134 @@
+"""Which groups of surfels are sheets, and where a sheet goes on although no ridge shows it."""
+
+import numpy as np
+import scipy
+
+from ..kernels.bits import Mask, Shape
+from ..kernels.filters import Floats
+from ..kernels.growth import Growth, Guide, grow, left_after_walking, where_fronts_meet
+from ..kernels.relaxation import find_facing
+from ..kernels.surfels import neighbours_among, outward_directions
+from ..kernels.vectors import Numbers, lengths, units, values_at
+from .layers import LayerField
+from .pieces import Rims, neighbours_of
+from .ridges import CLEAR, Prediction, Surfels
+
+_COVERAGE = 0.32  # of the usual share of its level set, that a sheet must be seen on
+_CORNER_RIM = 0.85  # of a small sheet's rim must lie on the volume's faces
+_STRIP = 0.8  # of a sheet's surfels; a strip has more
+_SMALL_PIECE = 0.12  # of the usual piece's area
+_PLY = 1.4  # least spacings, within which a small piece may be a ply of the sheet beside it
+_FAINT = 0.3  # of the contrast: above it, the prediction says that something is there
+_STEP = 1.15  # strides between new surfels
+_ALONE = 11.0  # strides from anything that was seen, beyond which no layering supports a sheet
+_TO_A_FACE = 2.0  # strides of air that any sheet may cross to reach a face
+_TO_A_FACE_IF_BROKEN = 800.0  # further strides, times the share of the sheets that had to be bridged
+_DEEP = 3.0  # strides of air, past which a bridge is over a gap and not a hole
+_CROWDED = 0.6  # of the least spacing
+_BAY = 2.0  # a bay is filled if its shore is this many times as long as its mouth
+_BULGE = 0.6
+
+
+def choose_sheets(
+    surfels: Surfels, rims: Rims, field: LayerField, prediction: Prediction, min_area: int, usual_piece: float
+) -> Numbers:
+    """Number the groups that are sheets in their order through the stack, and give the others -1.
+
+    A sheet is seen on a fair share of its level set, or is clear and cut short by a corner of the volume. Failing
+    that it needs `min_area` of clear ridge, and room of its own: a split ply lies against the sheet that it left.
+    """
+    scale, levels = prediction.scale, field.levels(surfels)
+    areas = surfels.areas * scale.stride**2
+    coverage = np.minimum(
+        surfels.totals(areas) / np.maximum(field.areas(levels, prediction.shape), 300 * scale.unit**2), 1
+    )
+    chosen = coverage > _COVERAGE * np.median(coverage[surfels.sheets])
+
+    near_face = _beyond(surfels.positions, prediction.shape, -3 * scale.stride - scale.thickness / 2).any(axis=1)
+    sizes, rim, support = surfels.totals(), surfels.totals(rims.on_rim), surfels.totals(surfels.strengths)
+    cut_short = surfels.totals(rims.on_rim & near_face) > _CORNER_RIM * rim
+    chosen |= cut_short & (support > CLEAR * sizes)
+    chosen &= rim < _STRIP * sizes
+
+    clear = surfels.totals(areas * (surfels.strengths > CLEAR))
+    large = clear > min(min_area * scale.unit**2, _SMALL_PIECE * usual_piece)
+    lower, upper, gaps = surfels.stacked()
+    against = np.zeros(len(surfels), np.bool_)
+    for own, other in ((lower, upper), (upper, lower)):
+        against[own[(gaps < _PLY * scale.spacing) & chosen[surfels.sheets[other]]]] = True
+    chosen |= large & (surfels.totals(against) < 0.3 * sizes)
+    numbers = np.full(surfels.count, -1, np.int32)
+    numbers[np.flatnonzero(chosen)[np.argsort(levels[chosen], kind="stable")]] = np.arange(chosen.sum())
+    return numbers
+
+
+def _beyond(positions: Floats, shape: Shape, margin: float) -> Numbers:
+    """For each position and axis: -1 or 1 if it is more than `margin` outside the volume on that side, or else 0."""
+    return np.asarray((positions > np.subtract(shape, 1) + margin).astype(np.int32) - (positions < -margin))
+
+
+def fill_gaps(
+    surfels: Surfels, rim: Mask, field: LayerField, prediction: Prediction, longest_gap: int
+) -> tuple[Surfels, Numbers, Floats]:
+    """Carry each sheet along its level set, wherever the layering or the prediction supports it.
+
+    Returns the surfels with the new ones after them, their neighbours, and each one's distance from any that was seen.
+    """
+    scale, reach = prediction.scale, longest_gap * prediction.scale.unit / 2
+    faint = scale.dark + _FAINT * scale.contrast
+    unseen = np.ones(field.values.shape, np.bool_)
+    unseen.flat[
+        np.ravel_multi_index(tuple(np.rint(surfels.positions / field.spacing).astype(int).T), unseen.shape, "clip")
+    ] = False
+    near = (_ALONE * scale.stride - scipy.ndimage.distance_transform_edt(unseen, field.spacing)).astype(np.float32)
+    guide = Guide(
+        field.channels, float(field.spacing), near, field.levels(surfels), prediction.smooth, scale.dark, faint
+    )
+    growth = grow(surfels.positions, surfels.normals, surfels.sheets, rim, guide, _STEP * scale.stride, reach)
+    padding = (0, len(growth.positions) - len(surfels))
+    strengths, on_flank = np.pad(surfels.strengths, padding), np.pad(surfels.on_flank, padding)
+    lines = np.pad(surfels.lines, padding, constant_values=-1)
+    grown = Surfels(growth.positions, growth.normals, strengths, on_flank, lines, growth.sheets)
+    # Fronts that meet may be well out of level.
+    neighbours = neighbours_of(grown, prediction, depth=1.6)
+    supported = _supported(grown, growth, neighbours, prediction, faint)
+    open_edge = lengths(outward_directions(grown.positions, grown.normals, neighbours)) > 0.3
+    kept = np.flatnonzero(_tidied(supported, growth.distances > 0, open_edge, neighbours))
+    return grown.take(kept), neighbours_among(neighbours, kept), growth.distances[kept]
+
+
+def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: Prediction, faint: float) -> Mask:
+    """What lies between two parts of a sheet, or inside the prediction, or on a short way to a face."""
+    scale, new = prediction.scale, growth.distances > 0
+
+    def on_the_way_to(ends: Mask) -> Mask:
+        left = left_after_walking(growth, neighbours, (growth.distances + scale.stride) * ends)
+        return np.asarray(left > np.maximum(_BULGE * growth.distances - 2 * scale.stride, 0))
+
+    bridging = on_the_way_to(where_fronts_meet(growth, neighbours))
+    # The more a model breaks its sheets, the less it means that one of them ends.
+    broken = np.count_nonzero(bridging & (growth.air > _DEEP * scale.stride)) / np.count_nonzero(~new)
+    allowed_air = (_TO_A_FACE + _TO_A_FACE_IF_BROKEN * broken) * scale.stride
+
+    facing = find_facing(grown.positions, grown.normals, grown.sheets, prediction.shape, scale.stride)
+    # What is bright beside another sheet's clear ridge belongs to that sheet.
+    crowded = ((facing.gaps < _CROWDED * scale.spacing) & (grown.strengths[facing.partners] > CLEAR)).any(axis=1)
+    bright = (values_at(prediction.smooth, grown.positions) > faint) & ~crowded
+    headings = units(grown.positions - grown.positions[growth.origins])
+    leaving = (_beyond(grown.positions, prediction.shape, -1) * headings > 0.3).any(axis=1)
+    leaving &= (growth.air < allowed_air) & (~crowded | (growth.distances < allowed_air))
+    return np.asarray(~new | bridging | on_the_way_to(leaving) | (bright & (growth.air < allowed_air)))
+
+
+def _tidied(supported: Mask, new: Mask, open_edge: Mask, neighbours: Numbers) -> Mask:
+    """Drop the supported islands, and fill the holes and bays that are mostly enclosed."""
+    count = len(new)
+    rows, columns = np.nonzero((neighbours >= 0) & new[:, None])
+    others = neighbours[rows, columns]
+    alike = new[others] & (supported[rows] == supported[others])
+    graph = scipy.sparse.csr_array((np.ones(alike.sum(), np.bool_), (rows[alike], others[alike])), (count, count))
+    regions = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    attached = np.bincount(regions[rows], ~new[others], count) > 0
+    ashore = np.bincount(rows, supported[others], count) > 0
+    shore, mouth = np.bincount(regions, ashore, count), np.bincount(regions, open_edge, count)
+    return np.asarray(~new | np.where(supported, attached[regions], (shore > _BAY * mouth)[regions]))

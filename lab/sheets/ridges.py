@@ -1,0 +1,205 @@
+"""From a prediction to surfels on its ridges, at the prediction's own scale."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..kernels.bits import Mask, Probabilities, Shape
+from ..kernels.filters import Floats, gaussian
+from ..kernels.peaks import Peaks, find_peaks
+from ..kernels.vectors import Numbers, dots, units
+from ..kernels.words import Indices
+
+CLEAR = 0.6
+"""The strength above which a ridge is plainly one sheet."""
+WEAKEST = 0.13
+"""The strength below which a ridge is not followed."""
+
+_DIMMEST = 0.3  # contrast is scaled up no further, or mere noise would pass for sheets
+_PROMINENCE = 0.08  # of the contrast, that a peak must rise and fall by
+_STEEPEST = 1.1  # the slope past which the lines along another axis see a sheet better
+_BUNDLE = 1.55  # thicknesses, from which a ridge is more than one sheet
+_FLANK_STRENGTH = 0.45
+_DISTINCT = 0.05  # of the surfels must be clear
+_GOLDEN_RATIO = 0x9E3779B9  # of 2^32
+# Of the scans that the lengths here were chosen on, in voxels: a thin and a thick model's ridge, and a narrow gap.
+_THICKNESS, _THICKEST, _CLOSE = 3.5, 6.0, 9.0
+_USUAL_UNITS = (0.72, 1.45)
+_LEAST_SPACING = 0.8  # of the narrowest gaps that a prediction shows: it has lost those that were narrower
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a prediction says of itself."""
+
+    dark: float
+    """Its value in air."""
+    contrast: float
+    """How far a clear sheet stands above that."""
+    thickness: float = _THICKNESS
+    """The width of a clear ridge, in voxels."""
+    spacing: float = _LEAST_SPACING * _CLOSE
+    """The least distance between the middles of two sheets, in voxels."""
+    unit: float = 1.0
+    """Its resolution: 1 for the competition's scans, and 2 for twice as many voxels across."""
+
+    @property
+    def stride(self) -> int:
+        """Voxels between surfels."""
+        return max(2, round(3 * self.unit))
+
+
+@dataclass(frozen=True)
+class Surfels:
+    """Points on sheets, with their normals. Each array has a row for each."""
+
+    positions: Floats
+    """(z, y, x), in voxels."""
+    normals: Floats
+    strengths: Floats
+    """From 1 on a clear ridge down to 0 where none was seen."""
+    on_flank: Mask
+    """Whether it lies just inside the face of a bundle, and not in the middle of a ridge."""
+    lines: Numbers
+    """The line that it was found on. Those of one line follow each other in order."""
+    sheets: Numbers
+    """Its sheet, or its piece of one, numbered from 0."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, chosen: Mask | Indices) -> "Surfels":
+        indices = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
+        return Surfels(*(getattr(self, field.name).take(indices, axis=0) for field in fields(self)))
+
+    def regrouped(self, groups: Numbers | Indices) -> "Surfels":
+        """With `groups` as its sheets, numbered without gaps and in their order."""
+        numbers = np.cumsum(np.bincount(groups) > 0, dtype=np.int32) - 1
+        return replace(self, sheets=numbers[groups])
+
+    @cached_property
+    def count(self) -> int:
+        """The number of sheets."""
+        return int(self.sheets.max(initial=-1)) + 1
+
+    @cached_property
+    def areas(self) -> Floats:
+        """The surface that each stands for, in squared strides."""
+        z, y, x = abs(self.normals).T
+        return np.asarray(1 / np.maximum(np.maximum(z, y), x))
+
+    def totals(self, values: Floats | Mask | None = None) -> Floats:
+        """The sum of `values`, or the number of surfels, on each sheet."""
+        return np.bincount(self.sheets, values, self.count).astype(np.float32)
+
+    def stacked(self, depth: int = 1) -> tuple[Indices, Indices, Floats]:
+        """The pairs that are `depth` apart on a line and face the same way: the lower, the upper, and their gap."""
+        first = np.flatnonzero(self.lines[depth:] == self.lines[:-depth])
+        normals = self.normals.take(first, axis=0)
+        heights = dots((self.positions[depth:] - self.positions[:-depth]).take(first, axis=0), normals)
+        parallel = dots(normals, self.normals.take(first + depth, axis=0)) > 0.5
+        first, heights = first[parallel], heights[parallel]
+        return first + depth * (heights < 0), first + depth * (heights >= 0), abs(heights)
+
+
+def one_in(step: float, count: int) -> Indices:
+    """About every `step`th of `count` rows. A fixed step would fall in with the lines, and miss whole rims."""
+    return np.flatnonzero(np.arange(count, dtype=np.uint32) * np.uint32(_GOLDEN_RATIO) < 2**32 / step)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A prediction, blurred by one unit of its scale."""
+
+    smooth: Probabilities
+    scale: Scale
+
+    @property
+    def shape(self) -> Shape:
+        depth, height, width = self.smooth.shape
+        return depth, height, width
+
+
+def find_ridges(probabilities: Probabilities, level: float) -> tuple[Prediction, Surfels]:
+    """Surfels on the ridges that reach `level` of a clear sheet's height. Their normals have either sign."""
+    prediction, surfels = _scan(probabilities, level, 1.0)
+    # Noise has ridges too, but hardly any that stand well above the air beside them.
+    distinct = surfels.strengths > np.where(surfels.on_flank, CLEAR * _FLANK_STRENGTH, CLEAR)
+    if np.count_nonzero(distinct) <= _DISTINCT * len(surfels):
+        return prediction, surfels.take(np.empty(0, np.int64))
+    unit = _resolution(prediction.scale)
+    return (prediction, surfels) if unit == 1 else _scan(probabilities, level, unit)
+
+
+def _resolution(scale: Scale) -> float:
+    """A thick model and a sparse stack each look like a finer scan, so only both together are taken for one."""
+    unit = min(scale.thickness / _THICKNESS, scale.spacing / (_LEAST_SPACING * _CLOSE))
+    unit = max(unit, scale.thickness / _THICKEST)
+    return 1.0 if _USUAL_UNITS[0] < unit < _USUAL_UNITS[1] else float(np.clip(unit, 0.5, 4))
+
+
+def _scan(probabilities: Probabilities, level: float, unit: float) -> tuple[Prediction, Surfels]:
+    smooth = gaussian(probabilities, unit)
+    sample = smooth[::3, ::5, ::7].ravel()
+    dark = float(np.quantile(sample, 0.1))
+    bright = float(np.quantile(sample[sample >= (dark + sample.max()) / 2], 0.75))
+    scale = Scale(dark, max(bright - dark, _DIMMEST), unit=unit)
+
+    stride, lowest = scale.stride, dark + level * scale.contrast
+    peaks, feet = [], []
+    for axis in range(3):
+        profiles = np.moveaxis(smooth, axis, 2)[stride // 2 :: stride, stride // 2 :: stride]
+        found = find_peaks(profiles, stride, lowest, _PROMINENCE * scale.contrast)
+        steepness = np.maximum(abs(found.slopes[..., 0]), abs(found.slopes[..., 1]))
+        seen = np.flatnonzero((steepness[:, 0] < _STEEPEST) | (steepness[:, 1] < _STEEPEST))
+        found = Peaks._make(array.take(seen, axis=0) for array in found)
+        feet.append(np.column_stack(np.divmod(found.lines, profiles.shape[1])) * stride + stride // 2)
+        peaks.append(found._replace(lines=3 * found.lines + axis, contrasts=found.contrasts / scale.contrast))
+    surfels, scale = _place(Peaks._make(map(np.concatenate, zip(*peaks, strict=True))), np.concatenate(feet), scale)
+    return Prediction(smooth, replace(scale, spacing=_least_spacing(surfels, scale))), surfels
+
+
+def _secants(slopes: Floats) -> Floats:
+    return np.asarray(np.sqrt(1 + slopes[..., 0] ** 2 + slopes[..., 1] ** 2))
+
+
+def _place(peaks: Peaks, feet: Numbers, scale: Scale) -> tuple[Surfels, Scale]:
+    """One surfel in the middle of each ridge, and one on each flank of a bundle. `feet` is where each line stands."""
+    slopes = np.where(np.isnan(peaks.slopes), peaks.slopes[:, ::-1], peaks.slopes)
+    middle_slopes = (slopes[:, 0] + slopes[:, 1]) / 2
+    widths = (peaks.edges[:, 1] - peaks.edges[:, 0]) / _secants(middle_slopes)
+    before, after = peaks.contrasts.T
+    # A ridge that is partly a bundle is wider, never narrower, so the single ones are among the narrow half.
+    clear = widths[np.minimum(before, after) > CLEAR]
+    thickness = float(np.quantile(clear, 0.4)) if len(clear) else _THICKNESS * scale.unit
+
+    places = peaks.edges + thickness / 2 * _secants(peaks.slopes) * np.array([1, -1], np.float32)
+    slopes = peaks.slopes.copy()
+    strengths = np.float32(_FLANK_STRENGTH) * np.minimum(peaks.contrasts, 1)
+    strengths[~(places[:, 1] - places[:, 0] > 0.4 * thickness)] = 0
+    single = widths < _BUNDLE * thickness
+    narrowness = np.clip(1 - 1.2 * (widths / thickness - 1.15), 0, 1)
+    places[single, 0] = (peaks.edges[single, 0] + peaks.edges[single, 1]) / 2
+    slopes[single, 0] = middle_slopes[single]
+    strengths[single, 0] = (np.minimum(np.sqrt(before * after), 1) * narrowness)[single]
+    strengths[single, 1] = 0
+
+    gentle = np.maximum(abs(slopes[..., 0]), abs(slopes[..., 1])) < _STEEPEST
+    peak, side = np.nonzero((strengths > WEAKEST) & gentle)
+    positions = np.column_stack([feet[peak], places[peak, side]]).astype(np.float32)
+    normals = units(np.column_stack([-slopes[peak, side], np.ones(len(peak), np.float32)]))
+    lines = peaks.lines[peak]
+    for axis, order in enumerate(([2, 0, 1], [0, 2, 1])):  # from (row, column, along the line) to (z, y, x)
+        rows = slice(*np.searchsorted(lines % 3, [axis, axis + 1]))
+        positions[rows], normals[rows] = positions[rows, order], normals[rows, order]
+    surfels = Surfels(positions, normals, strengths[peak, side], ~single[peak], lines, np.zeros(len(peak), np.int32))
+    return surfels, replace(scale, thickness=thickness)
+
+
+def _least_spacing(surfels: Surfels, scale: Scale) -> float:
+    lower, upper, gaps = surfels.stacked()
+    gaps = gaps[np.minimum(surfels.strengths[lower], surfels.strengths[upper]) > 0.5]
+    # Where the sheets all lie far apart, they say nothing of how close they can come.
+    widest = max(_CLOSE * scale.unit, 2.5 * scale.thickness)
+    return _LEAST_SPACING * (min(float(np.quantile(gaps, 0.05)), widest) if len(gaps) else _CLOSE * scale.unit)
