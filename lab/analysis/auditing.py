@@ -17,6 +17,7 @@ from ..kernels.morphology import box, dilate
 from ..kernels.topology import Topology, tiles
 from ..sheets.mending import KINDS, LabelFault, mend_label, part_sheets, pieces
 from ..sheets.tunnels import marked
+from ..volumes.encoding import Summary
 from ..volumes.labels import checked_label
 from ..volumes.read import Location, suffix_of
 from .audit import AuditedLabel, CloseUp
@@ -24,6 +25,7 @@ from .audit import AuditedLabel, CloseUp
 Label = NDArray[Any]
 
 _KAGGLE_IGNORE = 2
+_HALF = 128  # bytes that reach this may be a prediction
 _CLOSE_UPS = 4
 _CLOSE_UP_REACH = 16
 _MARGIN = 3
@@ -76,6 +78,10 @@ class Auditing:
             raise InputError(f"holds values from {ids.min():g} to {ids.max():g}; a label holds whole numbers from 0 up")
         if self.instances or len(ids) < 2:
             return bool(self.instances)
+        if label.dtype == np.uint8 and ids.max() >= _HALF and not Summary.of(label).pattern:
+            raise InputError(
+                "looks like probability x 255, not a label; if its values are sheet ids, give `instances=True`"
+            )
         for value in ids[np.isin(ids, (_KAGGLE_IGNORE, 255))]:
             if any(np.mean(label.take(end, axis) == value) > 0.5 for axis in range(3) for end in (0, -1)):
                 raise InputError(

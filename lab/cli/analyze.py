@@ -46,7 +46,7 @@ def analyze(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Describe predictions, flag outlying cases, and name the family of strategies to sweep."""
+    """Describe predictions, and say what to sweep. It also flags the cases that are unlike the rest."""
     from ..analysis import candidates
     from ..analysis.description import MIDDLE, THRESHOLDS
     from ..api.analyze import CASES_TABLE, PAGE, STRATEGIES_TABLE, THRESHOLDS_TABLE, analyze
@@ -93,7 +93,7 @@ def recommend(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Choose a strategy for each case, without labels, and write the plan."""
+    """Choose a strategy for each case, without labels. The choices are saved as a plan."""
     from ..api.recommend import recommend
 
     plan = recommend(predictions, run, out=out, cases=cases, encoding=encoding, workers=workers, scheduler=scheduler)

@@ -25,7 +25,7 @@ def audit(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """List the holes, cavities, bridges, specks and touching sheets in labels, and mend them."""
+    """Find and mend the faults of labels. Those are holes, cavities, bridges, specks and touching sheets."""
     from ..api.audit import MENDED, PAGE, TABLE, audit
 
     result = audit(given_labels(labels_argument, labels), **keywords(context, "labels_argument", "labels"))

@@ -65,7 +65,7 @@ def rerank(
     voi_transform: options.VoiTransform = None,
     out: Annotated[Path | None, Option(metavar="FILE.yaml", help="Write the new best strategy here.")] = None,
 ) -> None:
-    """Rank a sweep's trials under other weights, without scoring again."""
+    """Rank a sweep's trials under other weights. Nothing is scored again."""
     from ..api.sweep import rerank as run_rerank
 
     reranking = run_rerank(**options.keywords(context))
@@ -151,7 +151,7 @@ def report(
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="Where the cases and results go.")] = Path("sheetlab-demo"),
 ) -> None:
-    """Try it all on a few simulated cases: analyse, sweep, recommend and report."""
+    """Try it all on a few simulated cases. It analyses, sweeps, recommends and reports."""
     from ..api.demo import demo as run_demo
 
     found = run_demo(out, announce=lambda stage: note(f"{stage}..."))

@@ -55,7 +55,7 @@ def apply(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Run a strategy or a plan on unlabelled cases, and write the masks."""
+    """Run a strategy or a plan, and write the masks. It needs no labels."""
     from ..api.apply import apply
 
     result = apply(**keywords(context))

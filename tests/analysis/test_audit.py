@@ -179,6 +179,6 @@ def test_values_that_could_mean_two_things_are_refused(tmp_path):
         audit(tmp_path, rimmed)
     mended, label = audit(tmp_path, rimmed, ignore_label=255)
     assert not label.instances and np.array_equal(mended == 255, Z < 2) and betti(mended == 1) == (1, 0, 0)
-    for values in (holed * 0.7, holed * 3.5 + sheet(40), holed * 7):
+    for values in (holed * 0.7, holed * 3.5 + sheet(40), holed * 7, (255 * simulate_case(0, 32)[0]).astype(np.uint8)):
         with pytest.raises(InputError, match=r"case\.npy"):
             audit(tmp_path, values)
