@@ -12,6 +12,7 @@ from numcodecs import Blosc
 
 import sheetlab
 from sheetlab.simulate import simulate_case
+from tests.servers import serving
 
 from .harness import Bench, run_python
 
@@ -57,6 +58,16 @@ def in_blocks(bench: Bench, name: str, store: Path, strategy: str, in_memory: fl
     bench.row(f"apply {strategy} in blocks, {name}", usage.seconds, note=note)
 
 
+def over_http(bench: Bench, store: Path) -> None:
+    """Against the same command on the local store, in wall time, with 50 ms added to each request."""
+    options = "--strategy", "default", "--out", bench.scratch / "mask.zarr", "--level", 0
+    local = run_python("-m", "sheetlab", "apply", store, *options)
+    with serving(store.parent, delay=0.05) as server:
+        remote = run_python("-m", "sheetlab", "apply", f"{server.url}/{store.name}", *options)
+    note = f"{local.seconds / remote.seconds:.2f} of the local speed, {server.requests.total()} requests"
+    bench.row("apply default in blocks, over HTTP", remote.seconds, note=note)
+
+
 def run(bench: Bench) -> None:
     cube, folder = np.rint(255 * bench.case[0]).astype(np.uint8), bench.scratch / "scroll"
     out = bench.scratch / "mask.zarr"
@@ -84,4 +95,5 @@ def run(bench: Bench) -> None:
     sheets = np.rint(255 * simulate_case(101, TENTH)[0]).astype(np.uint8)
     simulated = write_store(folder / "simulated.zarr", sheets, sheets.shape)
     in_blocks(bench, f"simulated {TENTH}³", simulated, "default", in_memory_speed(simulated, "default", out))
+    over_http(bench, simulated)
     shutil.rmtree(folder)

@@ -12,6 +12,8 @@ from .api.demo import demo as demo
 from .api.meter import Meter as Meter
 from .api.recommend import recommend as recommend
 from .api.score import score_cases as score_cases
+from .api.sheets import export_sheets as export_sheets
+from .api.sheets import trace_sheets as trace_sheets
 from .api.sweep import build_report as build_report
 from .api.sweep import rerank as rerank
 from .api.sweep import sweep as sweep

@@ -51,6 +51,7 @@ app.command()(analyze.analyze)
 app.command()(audit.audit)
 app.command()(analyze.recommend)
 app.command()(volumes.apply)
+app.command()(volumes.sheets)
 app.command()(volumes.ingest)
 app.command()(volumes.predict)
 

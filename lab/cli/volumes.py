@@ -1,4 +1,4 @@
-"""The commands that write volumes: `apply`, `ingest` and `predict`."""
+"""The commands that write volumes: `apply`, `sheets`, `ingest` and `predict`."""
 
 from dataclasses import astuple
 from pathlib import Path
@@ -84,6 +84,38 @@ def _print_effects(effects: "dict[str, Effect]") -> None:
             note(f"{name}: {share:.0%} of the surface was dropped; the strategy may not suit sheets this thin.")
     if solid := [name for name, effect in effects.items() if effect.solid]:
         note(f"Solid parts, too thick to be one sheet, remain in {some(solid)}.")
+
+
+def sheets(
+    context: Context,
+    predictions: Predictions,
+    out: Annotated[Path, Option(metavar="DIR", help="Each case gets a folder in it.")],
+    cases: Cases = None,
+    encoding: Encoding = None,
+    channel: Channel = None,
+    activation: Activation = None,
+    mask: Scan = None,
+    region: Region = None,
+    level: Level = None,
+    block: Block = None,
+    voxel_size: VoxelSize = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Give each sheet an id, a row in a table, and a surface that VC3D opens."""
+    from ..api.sheets import export_sheets
+
+    results, rows = export_sheets(**keywords(context)), []
+    for name, case in results.items():
+        voxels = sum(sheet.voxels for sheet in case.table)
+        interpolated = sum(sheet.interpolated * sheet.voxels for sheet in case.table) / max(1, voxels)
+        surfaces = None if case.surfaces is None else f"{len(case.surfaces):,}"
+        area = sum(sheet.area for sheet in case.table)
+        rows.append([name, f"{len(case.table):,}", surfaces, f"{area:,.0f}", f"{interpolated:.1%}"])
+    print_table(["case", "sheets", "surfaces", "area in voxels", "interpolated"], rows)
+    if any(case.surfaces is None for case in results.values()):
+        note("Block by block there are no surfaces. For those, give a --region that fits in memory, and no --block.")
+    say(f"Wrote {counted(len(results), 'folder')} in {out}.")
 
 
 def ingest(

@@ -8,12 +8,10 @@ from ..kernels.bits import BitMask, Probabilities
 from ..kernels.morphology import ball, dilate
 from ..registry.operation import operation
 from ..registry.parameters import Range
-from ..sheets.drawing import THINNEST, draw
+from ..sheets.drawing import SMALLEST_SIDE, THINNEST, draw, traced_and_drawn
 from ..sheets.faults import find_faults
 from ..sheets.tracing import trace
 from ..sheets.tunnels import add_apart, marked, mend, views
-
-_SMALLEST_SIDE = 12  # voxels; a thinner volume has no room to trace in
 
 MinArea = Annotated[int, Range(0, 10**6, search=(1000, 6000), step=1000)]
 
@@ -36,16 +34,13 @@ def refit_sheets(
     voxels; less if the whole prediction is in small pieces. Both of those grow with the scan's resolution.
     A volume with a side under 12 voxels is only cut at 0.5.
     """
-    if min(probabilities.shape) < _SMALLEST_SIDE:
-        return BitMask.above(probabilities, 0.5)
-    tracing = trace(probabilities, level=level, longest_gap=longest_gap, min_area=min_area, stiffness=stiffness)
-    return draw(tracing, thickness, clearance)
+    return traced_and_drawn(probabilities, level, thickness, clearance, stiffness, longest_gap, min_area)[1]
 
 
 @operation(reach="window")
 def separate_sheets(mask: BitMask, probabilities: Probabilities, min_area: MinArea = 2000) -> BitMask:
     """Remove what joins two sheets of at least `min_area` square voxels, so that each is a 26-connected component."""
-    if min(mask.shape) < _SMALLEST_SIDE:
+    if min(mask.shape) < SMALLEST_SIDE:
         return mask
     tracing = trace(probabilities * mask.unpack(), level=0, longest_gap=20, min_area=min_area, stiffness=0.5)
     claimed = mask & draw(tracing, thickness=tracing.scale.thickness + 2.5, clearance=1)

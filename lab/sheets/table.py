@@ -12,6 +12,7 @@ from ..kernels.components import Components, label
 from ..kernels.confidence import DIRECTIONS, mean_probabilities
 from ..kernels.morphology import ball, dilate
 from ..kernels.words import Indices
+from ..morphology.features import NOTICED
 
 HALO = 2
 """How far past a block its measurements look."""
@@ -21,7 +22,6 @@ _VOXELS, _INTERPOLATED, _START, _STOP, _SEED, _AREA, _PROBABILITY = 0, 1, slice(
 COLUMNS = 11
 
 _FIXED_POINT = 1000  # fractions are summed as whole thousandths
-_FAINTEST = 0.3  # the tracer follows no ridge below this
 _SPHERE_SHARES = {1: 0.09156, 2: 0.07396, 3: 0.07039}  # nearest to an axis, a face's diagonal and a body's diagonal
 _PLACE_BITS = 48
 _FAR_FROM_FACES = 31
@@ -38,7 +38,7 @@ class Sheet:
     start, stop : tuple of int
         The bounding box's first corner, and its end, which is left out.
     interpolated : float
-        The share of its voxels that are more than 2 voxels from any probability above 0.3.
+        The share of its voxels that are more than 2 voxels from any probability above 0.15.
     seed : tuple of int
         A confident voxel in the middle of its thickness, from which VC3D's tracer can grow.
     """
@@ -72,7 +72,7 @@ def measure(
     rows = np.zeros((parts.count, COLUMNS), np.int64)
     rows[:, _VOXELS] = parts.sizes
     rows[:, _START], rows[:, _STOP] = parts.boxes[:, 0] + corner, parts.boxes[:, 1] + corner
-    supported = dilate(BitMask.above(probabilities, _FAINTEST), ball(HALO))
+    supported = dilate(BitMask.above(probabilities, NOTICED), ball(HALO))
     rows[:, _INTERPOLATED] = parts.overlap(~supported.crop(block))
     rows[:, _PROBABILITY] = np.rint(mean_probabilities(parts, own_probabilities) * parts.sizes * _FIXED_POINT)
 

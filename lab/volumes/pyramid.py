@@ -49,6 +49,11 @@ class Frame:
         if self.micrometres and not all(0 < size < math.inf for size in self.micrometres):
             raise InputError(f"the voxel size must be a number of micrometres above 0, not {self.micrometres[0]}")
 
+    def in_scroll(self, voxel: Sequence[int]) -> list[float]:
+        """A voxel's centre in voxels of level 0. Unless the store says where, a coarse one lies amid its fine ones."""
+        shift = self.origin if any(self.origin) else 0.5 - 0.5 / np.array(self.downsampling)
+        return list((np.add(voxel, shift) * self.downsampling).tolist())
+
     @property
     def notes(self) -> tuple[str, ...]:
         """What to know before opening a volume on this grid in VC3D."""

@@ -47,7 +47,7 @@ class Url:
 
     @property
     def name(self) -> str:
-        return unquote(self.address.rpartition("/")[2]).replace("/", "_")
+        return unquote(self.address.rpartition("/")[2]).replace("/", "_").lstrip(".") or "store"
 
     @property
     def is_s3(self) -> bool:
