@@ -17,7 +17,7 @@ from ..kernels.morphology import box, dilate
 from ..kernels.topology import Topology, tiles
 from ..sheets.mending import KINDS, LabelFault, mend_label, part_sheets, pieces
 from ..sheets.tunnels import marked
-from ..volumes.encoding import Summary
+from ..volumes.encoding import ValueSummary
 from ..volumes.labels import checked_label
 from ..volumes.read import Location, suffix_of
 from .audit import AuditedLabel, CloseUp
@@ -78,7 +78,7 @@ class Auditing:
             raise InputError(f"holds values from {ids.min():g} to {ids.max():g}; a label holds whole numbers from 0 up")
         if self.instances or len(ids) < 2:
             return bool(self.instances)
-        if label.dtype == np.uint8 and ids.max() >= _HALF and not Summary.of(label).pattern:
+        if label.dtype == np.uint8 and ids.max() >= _HALF and not ValueSummary.of(label).pattern:
             raise InputError(
                 "looks like probability x 255, not a label; if its values are sheet ids, give `instances=True`"
             )
