@@ -62,7 +62,7 @@ PROBLEMS = {
     "thin": Problem(("thin",)),
     "thick": Problem(("thick",)),
     "both": Problem(("thin", "thick")),
-    "dim": Problem(("thin",), dim, 64, {"level": 0.12}),
+    "dim": Problem(("thin",), dim, 64),
     "thicker-labels": Problem(("thin",), thicker_labels, 64, {"thickness": 7}),
     "twice-the-resolution": Problem(("thin",), twice_the_resolution, 64, {"thickness": 6}),
 }

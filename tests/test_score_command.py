@@ -241,3 +241,15 @@ def test_what_is_lost_to_the_labels_own_tunnels_is_not_blamed_on_the_prediction(
     said = cli("score", tmp_path / "p.npy", tmp_path / "l.npy", "--workers", 0).stdout
     assert "in 1 of 1 cases, which cost 0.3000" in said and "sheetlab audit" in said
     assert "post-processing" not in said and "repair" not in said
+
+
+def test_whole_sheets_are_counted_for_each_case_and_in_all(score, cases):
+    expected = {case: sheetlab.whole_sheets(*volumes) for case, volumes in cases.items()}
+    whole, total = np.sum(list(expected.values()), axis=0)
+    data = json.loads(score("--whole-sheets", "--json").stdout)["raw"]
+    assert {case: tuple(found["whole_sheets"].values()) for case, found in data["cases"].items()} == expected
+    assert data["mean"]["whole_sheets"] == {"whole": whole, "total": total} and total > 0
+    text = score("--whole-sheets", "--per-case").stdout
+    assert f"{whole} of {total}" in text and expected["007"].text in text and "whole sheets" not in score().stdout
+    comparison = sheetlab.score_cases("predictions", "labels", whole_sheets=True, workers=0)
+    assert f"{whole} of {total}" in comparison._repr_html_() and expected["007"].text in comparison["raw"]._repr_html_()

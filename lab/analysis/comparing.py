@@ -8,6 +8,7 @@ from statistics import fmean
 from ..errors import SheetlabError
 from ..metrics.composite import MetricSettings, mean_score
 from ..metrics.diagnosis import differences_from_official
+from ..metrics.whole_sheets import WholeSheets
 from ..morphology.features import checksum
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
@@ -26,6 +27,7 @@ class ComparedCase:
     notes: list[str]
     checksums: dict[str | None, int]
     """Of the prediction, by an entrant's source, if a plan is among the strategies."""
+    whole_sheets: dict[str, WholeSheets]
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,10 @@ class Comparing:
     steps: bool
     verify: bool
     checksums: bool
+    whole_sheets: bool
 
     def score(self, case: Case) -> ComparedCase:
-        evaluator, result = Evaluator(case, self.settings), ComparedCase({}, {}, [], {})
+        evaluator, result = Evaluator(case, self.settings), ComparedCase({}, {}, [], {}, {})
         # Source by source, so that the label is prepared once and only one source is in memory.
         for source in dict.fromkeys(entrant.source for entrant in self.entrants.values()):
             part = case if source is None else case.from_source(source)
@@ -69,6 +72,8 @@ class Comparing:
             titles = ["p > 0.5", *map(str, strategy.steps)]
             result.steps[name] = list(zip(titles, evaluator.evaluate_steps(strategy), strict=True))
         evaluation = result.evaluations[name] = evaluator.evaluate(strategy)
+        if self.whole_sheets:
+            result.whole_sheets[name] = evaluator.whole_sheets(evaluator.cache.run(strategy).mask)
         if self.verify:
             mask = evaluator.cache.run(strategy).mask
             if found := differences_from_official(evaluator.scorer.label, mask, evaluation.score):
@@ -90,4 +95,6 @@ def gather(name: str, results: Mapping[str, ComparedCase]) -> StrategyScores:
         titles, after = zip(*step, strict=True)
         steps.append((titles[0], Evaluation(mean_score(e.score for e in after), fmean(e.seconds for e in after))))
     scores = {case: evaluation.score for case, evaluation in evaluations.items()}
-    return StrategyScores(scores, fmean(evaluation.seconds for evaluation in evaluations.values()), tuple(steps))
+    sheets = {case: result.whole_sheets[name] for case, result in results.items() if result.whole_sheets}
+    seconds = fmean(evaluation.seconds for evaluation in evaluations.values())
+    return StrategyScores(scores, seconds, tuple(steps), sheets)

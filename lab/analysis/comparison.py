@@ -12,6 +12,7 @@ from ..io.tables import write_table
 from ..metrics.bootstrap import Gain
 from ..metrics.composite import TERMS, MetricSettings, Score, feature_f1, mean_score
 from ..metrics.diagnosis import label_tunnels, limiting_factor, without_label_tunnels
+from ..metrics.whole_sheets import WholeSheets
 from ..strategy.evaluate import Evaluation
 
 _NEARLY_PERFECT = 0.99
@@ -29,6 +30,24 @@ class StrategyScores:
     """The mean time that the strategy took on a case."""
     steps: tuple[tuple[str, Evaluation], ...] = ()
     """If asked for: the means before the first step (p > 0.5) and after each, with that step's own time."""
+    whole_sheets_by_case: Mapping[str, WholeSheets] = field(default_factory=dict)
+    """If asked for: how many of each label's sheets it recovers whole."""
+
+    @property
+    def whole_sheets(self) -> WholeSheets | None:
+        """If asked for: how many sheets it recovers whole in all the cases, out of how many."""
+        return WholeSheets.summed(self.whole_sheets_by_case.values()) if self.whole_sheets_by_case else None
+
+    @property
+    def columns(self) -> list[str]:
+        """The headings of `row`."""
+        return [*TERMS, "whole sheets"] if self.whole_sheets_by_case else [*TERMS]
+
+    def row(self, case: str | None = None) -> list[object]:
+        """The figures of one case, or by default those of all the cases."""
+        score = self.mean if case is None else self.cases[case]
+        sheets = self.whole_sheets if case is None else self.whole_sheets_by_case.get(case)
+        return [*score.terms, sheets.text] if sheets else [*score.terms]
 
     @property
     def mean(self) -> Score:
@@ -36,8 +55,8 @@ class StrategyScores:
         return mean_score(self.cases.values())
 
     def _repr_html_(self) -> str:
-        rows = [[case, *score.terms] for case, score in self.cases.items()]
-        return html_table(["case", *TERMS], [*rows, ["mean", *self.mean.terms]])
+        rows = [[case, *self.row(case)] for case in self.cases]
+        return html_table(["case", *self.columns], [*rows, ["mean", *self.row()]])
 
     @property
     def faults(self) -> list[float]:
@@ -63,11 +82,11 @@ class Comparison:
         return f"<Comparison: {', '.join(f'{name} {self[name].mean.score:.4f}' for name in self.strategies)}>"
 
     def _repr_html_(self) -> str:
-        header = [f"mean of {len(self[self.best].cases)}", *TERMS, "against the best", "verdict"]
+        header = [f"mean of {len(self[self.best].cases)}", *self[self.best].columns, "against the best", "verdict"]
         rows = []
         for name, result in self.strategies.items():
             gain = None if name == self.best else self.gain(name)
-            rows.append([name, *result.mean.terms, gain and f"{gain.gain:+.4f}", gain and gain.verdict])
+            rows.append([name, *result.row(), gain and f"{gain.gain:+.4f}", gain and gain.verdict])
         return html_table(header, rows, [self.limiting_factor, *self.notes])
 
     @cached_property
@@ -105,6 +124,10 @@ class Comparison:
         data: dict[str, Any] = {}
         for name, result in self.strategies.items():
             data[name] = {"mean": result.mean.to_data(), "cases": {i: s.to_data() for i, s in result.cases.items()}}
+            if result.whole_sheets:
+                data[name]["mean"]["whole_sheets"] = result.whole_sheets._asdict()
+            for case, sheets in result.whole_sheets_by_case.items():
+                data[name]["cases"][case]["whole_sheets"] = sheets._asdict()
             if name != self.best:
                 data[name]["against_best"] = asdict(self.gain(name))
             if self.groups:

@@ -31,6 +31,7 @@ def score_cases(
     strategies: PathLike | Recipe | Iterable[PathLike | Recipe] = "raw",
     *,
     steps: bool = False,
+    whole_sheets: bool = False,
     verify: bool = False,
     csv: PathLike | None = None,
     groups: PathLike | None = None,
@@ -53,6 +54,8 @@ def score_cases(
         One or several: names, files, or what `load_strategy` gave.
     steps
         Also score after each step.
+    whole_sheets
+        Also count the labels' sheets that each strategy recovers whole, as `whole_sheets` does.
     verify
         Also run the official package, and fail on any difference.
     csv
@@ -91,7 +94,7 @@ def score_cases(
     scrolls = read_groups(Path(groups), group_column, list(found.by_id)) if groups else {}
     rows = _side_by_side(recipes, found.sources)
     entrants = {name: Entrant(recipe.choose, source) for name, (recipe, source) in rows.items()}
-    comparing = Comparing(entrants, metric, steps, verify, planned)
+    comparing = Comparing(entrants, metric, steps, verify, planned, whole_sheets)
     inputs = [path for case in found for path in case.paths]
     with claim_file(Path(csv), Kind("a table of scores"), inputs=inputs) if csv else nullcontext() as claim:
         try:

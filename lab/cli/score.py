@@ -35,6 +35,9 @@ def score(
         float | None, Option(metavar="T", help="Score the cut at T, in place of raw or beside the strategies.")
     ] = None,
     steps: Annotated[bool, Option("--steps", help="Show what each step adds, and its time.")] = False,
+    whole_sheets: Annotated[
+        bool, Option("--whole-sheets", help="Also count the labels' sheets that are recovered whole.")
+    ] = False,
     per_case: Annotated[bool, Option("--per-case", help="Also print a row for each case.")] = False,
     groups: Annotated[
         Path | None, Option(metavar="CSV", help="Give means for each scroll, from a table like Kaggle's train.csv.")
@@ -96,12 +99,12 @@ def score(
 
 def _print_cases(comparison: "Comparison") -> None:
     results = comparison.strategies
-    cases = results[comparison.best].cases
+    best = results[comparison.best]
     if len(results) > 1:
-        rows = [[case, name, *results[name].cases[case].terms] for case in cases for name in results]
-        print_table(["case", "strategy", *_TERMS], rows)
+        rows = [[case, name, *results[name].row(case)] for case in best.cases for name in results]
+        print_table(["case", "strategy", *best.columns], rows)
     else:
-        print_table(["case", *_TERMS], [[case, *score.terms] for case, score in cases.items()])
+        print_table(["case", *best.columns], [[case, *best.row(case)] for case in best.cases])
     say()
 
 
@@ -109,10 +112,11 @@ def _print_comparison(comparison: "Comparison") -> None:
     results, best = comparison.strategies, comparison.best
     several, cases = len(results) > 1, results[best].cases
     means = [
-        [name, *result.mean.terms, *(f"{count:.1f}" for count in result.faults), f"{result.seconds:.2f}"]
+        [name, *result.row(), *(f"{count:.1f}" for count in result.faults), f"{result.seconds:.2f}"]
         for name, result in results.items()
     ]
-    print_table([f"mean of {len(cases)}", *_TERMS, *(_FAULTS[k] for k in comparison.settings.dims), "s/case"], means)
+    faults = [_FAULTS[dimension] for dimension in comparison.settings.dims]
+    print_table([f"mean of {len(cases)}", *results[best].columns, *faults, "s/case"], means)
     if several:
         gains = {name: comparison.gain(name) for name in results if name != best}
         say()

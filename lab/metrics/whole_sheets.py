@@ -1,5 +1,6 @@
 """How many of a label's sheets a mask recovers whole. The official score barely notices fused or broken sheets."""
 
+from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
@@ -24,6 +25,16 @@ class WholeSheets(NamedTuple):
 
     whole: int
     total: int
+
+    @classmethod
+    def summed(cls, cases: Collection["WholeSheets"]) -> "WholeSheets":
+        """Those of several cases together."""
+        return cls(sum(case.whole for case in cases), sum(case.total for case in cases))
+
+    @property
+    def text(self) -> str:
+        """Such as `102 of 112`."""
+        return f"{self.whole:,} of {self.total:,}"
 
 
 class SheetCounter:

@@ -1,6 +1,6 @@
 """Reading a RUN folder: its ranking, winner and verdict, under its own weights or others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from ..io.documents import Document
 from ..io.files import PathLike
 from ..metrics.bootstrap import Gain
 from ..metrics.composite import MetricSettings, Score, mean_score
+from ..metrics.whole_sheets import WholeSheets
 from ..strategy.catalogue import read_strategy
 from ..strategy.chain import Strategy
 from . import verdicts
@@ -244,6 +245,17 @@ class Run:
         """By case id: `mask_features` of a shortlisted trial, or with none, `prediction_features`."""
         with Storage.open(self.path) as storage:
             return storage.features(trial.key if trial else PREDICTION)
+
+    def whole_sheets(self, trial: Trial, cases: Iterable[str] | None = None) -> WholeSheets | None:
+        """How many sheets the winner, a baseline or a shortlisted trial recovers whole, by default in all the cases.
+
+        None for other trials, and in a run of format 1.
+        """
+        features = self.features(trial)
+        found = [features.get(case, {}) for case in ([case.id for case in self.cases] if cases is None else cases)]
+        if not found or any("whole_sheets" not in case for case in found):
+            return None
+        return WholeSheets.summed([WholeSheets(int(case["whole_sheets"]), int(case["label_sheets"])) for case in found])
 
     def strategy(self, trial: Trial) -> Strategy:
         """The trial, ready to run or save. This imports the run's copies of the user's modules."""

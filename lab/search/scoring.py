@@ -58,7 +58,11 @@ class CaseScorer:
             scores[digest] = evaluator.scorer(outcome.mask)
         score = scores[digest]
         result = Result(score, objective_of(score, self.settings, self.objective), outcome.seconds)
-        return result, mask_features(outcome.mask, probabilities) if describe else None
+        if not describe:
+            return result, None
+        # These two need the label, so no chooser may read them.
+        whole, total = evaluator.whole_sheets(outcome.mask)
+        return result, mask_features(outcome.mask, probabilities) | {"whole_sheets": whole, "label_sheets": total}
 
     def describe_prediction(self) -> tuple[None, Features]:
         return None, prediction_features(_loaded(self.case, self.settings)[0].cache.probabilities())

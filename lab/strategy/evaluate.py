@@ -6,6 +6,7 @@ from functools import cached_property
 from ..kernels.bits import BitMask
 from ..metrics.composite import MetricSettings, Score
 from ..metrics.scorer import Scorer
+from ..metrics.whole_sheets import SheetCounter, WholeSheets
 from ..volumes.cases import Case
 from .cache import StepCache
 from .chain import Strategy
@@ -28,6 +29,13 @@ class Evaluator:
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.case.load_label(self.settings.ignore_label), **self.settings.model_dump())
+
+    @cached_property
+    def _sheet_counter(self) -> SheetCounter:
+        return SheetCounter(self.scorer.label.surface)
+
+    def whole_sheets(self, mask: BitMask) -> WholeSheets:
+        return self._sheet_counter(mask)
 
     def evaluate(self, strategy: Strategy) -> Evaluation:
         outcome = self.cache.run(strategy)

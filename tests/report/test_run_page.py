@@ -33,6 +33,14 @@ def test_it_gives_the_runs_figures(run):
     assert f"Before: {run.scores(run.baselines[0])[worst[0]].score:.4f}" in text
 
 
+def test_it_counts_the_whole_sheets_of_the_winner_and_the_baselines(run, data):
+    strategies = [run.best_path, "raw"]
+    scored = sheetlab.score_cases(data / "predictions", data / "labels", strategies, whole_sheets=True, workers=0)
+    for trial, result in zip((run.winner, run.baselines[0]), scored.strategies.values(), strict=True):
+        assert run.whole_sheets(trial) == result.whole_sheets
+        assert f"{trial.name} {result.whole_sheets.text}" in report_of(run)
+
+
 def test_its_command_applies_the_winner(run, cli, tmp_path, monkeypatch):
     markup = (run.path / "report.html").read_text(encoding="utf-8")
     words = shlex.split(html.unescape(re.search("<code>(sheetlab apply .*?)</code>", markup)[1]))
