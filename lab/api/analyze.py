@@ -1,6 +1,5 @@
 """`sheetlab analyze`: describing a set of predictions, with or without labels."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -33,8 +32,7 @@ from ..strategy.evaluate import Evaluator
 from ..volumes.cases import Case, find_cases, require_fusion
 from ..volumes.listing import CaseIds, Sources, find_predictions, find_stores, is_remote, single_store
 from ..volumes.stored import path_or_url
-from ..workers.pool import map_cases
-from ..workers.resources import fits_in_memory
+from ..workers.pool import fits_in_memory, map_cases
 
 PAGE, CASES_TABLE, THRESHOLDS_TABLE = "analysis.html", "analysis.csv", "thresholds.csv"
 STRATEGIES_TABLE = "strategies.csv"
@@ -83,8 +81,7 @@ def analyze(
     on_store = is_remote(predictions) or any(value is not None for value in (region, level, activation, mask, cubes))
     if not on_store:
         listing = find_predictions(predictions, cases, channel)
-        voxels = sum(math.prod(store.shape) for store in single_store(listing))
-        on_store = not labels and voxels > 0 and not fits_in_memory(voxels)
+        on_store = not fits_in_memory(*(store.shape for store in single_store(listing))) and not labels
     if on_store and labels:
         raise InputError("labels belong to whole cases on a disk; leave them out to analyse cubes of a store")
     recipes = load_by_name(USUAL if strategies is None and on_store else strategies or ())

@@ -33,8 +33,7 @@ from ..volumes.listing import (
 from ..volumes.masks import MaskOutput, describe_inputs, write_mask
 from ..volumes.stored import MAX_VOXELS
 from ..volumes.stores import MAX_CHUNKS, Store
-from ..workers.pool import map_cases
-from ..workers.resources import fits_in_memory
+from ..workers.pool import fits_in_memory, map_cases
 
 if TYPE_CHECKING:
     from ..scroll.source import Options
@@ -223,8 +222,7 @@ def _goes_in_blocks(stores: Sequence[Store], recipe: Recipe, out: Path, *, asked
     if needed and problem:
         why = "" if asked else "is too large for memory, and "
         raise InputError(f"{stores[0].folder}: {why}working block by block {problem}")
-    voxels = sum(math.prod(store.shape) for store in stores)
-    return needed or (bool(stores) and not problem and not fits_in_memory(voxels))
+    return needed or not (problem or fits_in_memory(*(store.shape for store in stores)))
 
 
 def _frame(case: Case, name: str, voxel_size: float | None) -> "Frame | None":

@@ -1,6 +1,5 @@
 """`sheetlab sheets`: an id for each sheet, a table of them, and their surfaces."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,8 +30,7 @@ from ..volumes.cases import Case, find_cases, require_fusion
 from ..volumes.encoding import as_probabilities
 from ..volumes.listing import CaseIds, Sources, find_predictions, find_stores, input_paths, is_remote, single_store
 from ..volumes.masks import describe_inputs
-from ..workers.pool import map_cases
-from ..workers.resources import fits_in_memory
+from ..workers.pool import fits_in_memory, map_cases
 
 IDS, TABLE = "ids.zarr", "sheets.csv"
 
@@ -110,8 +108,7 @@ def export_sheets(
     out, inputs = Path(out), input_paths([predictions, *([mask] if mask else [])])
     if not is_remote(predictions) and all(option is None for option in (activation, mask, region, level, block)):
         listing = find_predictions(predictions, cases, channel)
-        voxels = sum(math.prod(store.shape) for store in single_store(listing))
-        if not voxels or fits_in_memory(voxels):
+        if fits_in_memory(*(store.shape for store in single_store(listing))):
             found = find_cases(listing, encoding=encoding)
             require_fusion(None, found.sources)
             with claim_folder(out, _SHEETS, list(found.by_id), inputs=inputs) as claim:
@@ -131,7 +128,7 @@ def export_sheets(
     require_fusion(None, stores)
     source = Source.open(stores, None, Options(region, level, channel, encoding, activation, mask, voxel_size))
     with claim_folder(out, _SHEETS, [case], inputs=inputs) as claim:
-        if block is not None or not fits_in_memory(math.prod(source.shape)):
+        if block is not None or not fits_in_memory(source.shape):
             return {case: _export_in_blocks(claim, case, source, block, workers, scheduler)}
         reading, corner = read_whole(source), corner_of(source.region)
         inside = BitMask.pack(source.inside(whole(source.shape))) if source.scan else None

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -126,7 +127,7 @@ def case_map(run: Run, leader: Trial) -> CaseMap:
     unique = {one.key: baselines.get(one.key, one) for one in listed if one.search and one.key != leader.key}
     # Where there are too many, trials give way to baselines.
     kept = sorted(unique.values(), key=lambda candidate: candidate.key not in baselines)[: _MOST_COLUMNS - 1]
-    strategies = (leader, *sorted(kept, key=lambda candidate: -(candidate.objective or 0)))
+    strategies = (leader, *sorted(kept, key=attrgetter("objective"), reverse=True))
     columns = [run.scores(strategy) for strategy in strategies]
     cases = [case for case in run.cases if all(case.id in column for column in columns)]
     rows = sorted(((case, [column[case.id].score for column in columns]) for case in cases), key=lambda row: row[1][0])

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -118,7 +119,7 @@ class Search:
         leaders = best_by_chain(self.baselines + self.drawn).values()
         if not leaders:
             return None
-        results = self._storage.results(max(leaders, key=lambda trial: float(trial.value or 0)).key)
+        results = self._storage.results(max(leaders, key=attrgetter("value")).key)
         return fmean(score.score for case in self._setup.search_ids if (score := results[case].score))
 
     def _new_trials(self, round_: int, points: Sequence[Point]) -> list[Trial]:

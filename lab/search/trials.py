@@ -154,7 +154,7 @@ class Trial:
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """The complete trials by falling objective, each strategy once. A tie goes to a baseline, then to fewer steps."""
     complete = [trial for trial in trials if trial.state == "complete"]
-    complete.sort(key=lambda trial: (-float(trial.objective or 0), not trial.baseline, len(trial.data["steps"])))
+    complete.sort(key=lambda trial: (trial.objective, trial.baseline, -len(trial.data["steps"])), reverse=True)
     return each_once(complete)
 
 

@@ -25,8 +25,7 @@ from ..errors import InputError, SheetlabError
 from ..kernels.threads import call_with_threads
 from ..registry.modules import package_digest
 from .local import ProcessPool
-from .pool import Failure, Job, K, Pool, R, Reply
-from .resources import workers_to_keep
+from .pool import Failure, Job, K, Pool, R, Reply, workers_to_keep
 
 if TYPE_CHECKING:
     from distributed import Client

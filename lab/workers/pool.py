@@ -1,5 +1,6 @@
-"""Running one function on many cases, and what every kind of pool takes and gives back."""
+"""Running one function on many cases, what every kind of pool takes and gives back, and sizing one."""
 
+import math
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,8 +14,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeRemainingColumn
 
 from ..errors import InputError, SheetlabError
+from ..io.machine import usable_cpus, usable_memory
 from ..kernels.threads import thread_count
-from .resources import default_workers, workers_to_keep
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -25,6 +26,11 @@ _USUAL_VOXELS = 320**3
 _MOST_LISTED = 20
 _JOBS_PER_WORKER = 32  # in one wave: workers then idle for about a sixtieth of it, at its end
 _CALLS_PER_JOB = 8
+_BYTES_PER_WORKER = 200e6
+_KEPT_BYTES_PER_VOXEL = 20  # the case, its label, and the results kept for sharing
+_BUSY_BYTES_PER_VOXEL = 36  # with one operation's temporaries
+_LARGE = 2**29  # voxels, about 812 cubed: 2 GB as float32, and several times that while a chain runs
+_MOST_KEPT = 200  # each holds a file descriptor, and 256 is a common limit
 
 
 @dataclass(frozen=True)
@@ -177,6 +183,23 @@ def open_pool(workers: int | None, scheduler: str | None, voxels: int, *, keep_c
     keep = max(1, workers_to_keep(voxels)) if keep_cases else 0
     threads = min(workers, thread_count()) if workers else thread_count()
     return ProcessPool(workers or default_workers(voxels), keep, threads)
+
+
+def default_workers(voxels: int) -> int:
+    """As many as can work at once on cases of this size."""
+    return max(1, min(usable_cpus(), int(usable_memory() // (_BYTES_PER_WORKER + _BUSY_BYTES_PER_VOXEL * voxels))))
+
+
+def workers_to_keep(voxels: int, memory: int | None = None) -> int:
+    """As many as can wait with their cases loaded, leaving half of the free memory, or of `memory`, to others."""
+    usable = min(usable_memory(), memory) if memory else usable_memory()
+    return min(_MOST_KEPT, int(usable / 2 // (_BYTES_PER_WORKER + _KEPT_BYTES_PER_VOXEL * voxels)))
+
+
+def fits_in_memory(*shapes: Sequence[int]) -> bool:
+    """Whether volumes of these shapes run whole, unless blocks are asked for."""
+    voxels = sum(map(math.prod, shapes))
+    return not voxels or (voxels <= _LARGE and workers_to_keep(voxels) > 0)
 
 
 def timeout_for(voxels: int) -> float:

@@ -23,7 +23,7 @@ from sheetlab.plans.plan import Plan
 from sheetlab.scroll.passes import Work
 from sheetlab.scroll.workspace import Progress
 from sheetlab.volumes.read import open_store
-from sheetlab.workers import resources
+from sheetlab.workers import pool
 from sheetlab.workers.pool import TaskStream
 
 VALUES = field(0, (20, 20, 30), 2)
@@ -83,7 +83,7 @@ def test_a_region_of_a_level_keeps_its_place_and_records_its_strategy(cli):
 
 
 def test_a_large_volume_goes_block_by_block_unasked(monkeypatch):
-    monkeypatch.setattr(resources, "_LARGE", 1000)
+    monkeypatch.setattr(pool, "_LARGE", 1000)
     result = sheetlab.apply("p.zarr", "public_notebook", "out.zarr", workers=0)
     assert np.array_equal(read("out.zarr"), expected())
     assert result.cases["p"].surface_share == expected().mean()

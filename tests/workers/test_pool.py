@@ -12,7 +12,8 @@ from processes import wait_until, wait_until_gone
 from sheetlab import InputError
 from sheetlab.io import machine
 from sheetlab.kernels.threads import limit_threads, thread_count
-from sheetlab.workers import local, resources
+from sheetlab.workers import local
+from sheetlab.workers import pool as pools
 from sheetlab.workers.local import ProcessPool
 from sheetlab.workers.pool import CasesFailed, Job, map_cases
 
@@ -163,9 +164,9 @@ def test_a_container_limits_the_pool(tmp_path, monkeypatch, membership, files):
 
 
 def test_memory_limits_the_pool_but_never_below_one(monkeypatch):
-    monkeypatch.setattr(resources, "usable_cpus", lambda: 64)
-    monkeypatch.setattr(resources, "usable_memory", lambda: 8e9)
-    assert [resources.default_workers(size**3) for size in (320, 1000)] == [5, 1]
+    monkeypatch.setattr(pools, "usable_cpus", lambda: 64)
+    monkeypatch.setattr(pools, "usable_memory", lambda: 8e9)
+    assert [pools.default_workers(size**3) for size in (320, 1000)] == [5, 1]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_a_slurm_job_limits_the_pool(tmp_path, monkeypatch, variables, cpus, meg
 
 @pytest.mark.parametrize(("cases", "workers", "threads"), [(2, None, 3), (7, None, 1), (2, 4, 2), (2, 1, 1), (2, 0, 6)])
 def test_workers_share_the_cpus(monkeypatch, cases, workers, threads):
-    monkeypatch.setattr(resources, "usable_cpus", lambda: 6)
+    monkeypatch.setattr(pools, "usable_cpus", lambda: 6)
     with limit_threads(6):
         counts = map_cases(lambda _: thread_count(), dict.fromkeys(range(cases)), workers=workers)
     assert set(counts.values()) == {threads}
