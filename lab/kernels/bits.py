@@ -1,13 +1,15 @@
 """Masks packed to 64 voxels a word along x."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .jit import kernel
+from .threads import call_in_threads
 from .words import FULL, ZERO, Indices, Words, across, lowest_bit, popcount, trailing_zeros
 
 Shape: TypeAlias = tuple[int, int, int]
@@ -15,7 +17,7 @@ Box: TypeAlias = tuple[slice, slice, slice]
 Mask: TypeAlias = NDArray[np.bool_]
 Probabilities: TypeAlias = NDArray[np.float32]
 
-_SLAB_VOXELS = 1 << 18  # a comparison of this many voxels stays in the processor's cache until it is packed
+_SLAB_VOXELS = 1 << 20  # a comparison of this many voxels stays in the processor's cache until it is packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +37,22 @@ class BitMask:
 
     @classmethod
     def pack(cls, mask: Mask) -> "BitMask":
-        packed = cls.empty(mask.shape)
-        packed._store(slice(None), mask)
-        return packed
+        return cls._of_slabs(mask, lambda slab: slab)
 
     @classmethod
     def where(cls, volume: NDArray[Any], compare: np.ufunc, value: Any) -> "BitMask":
         """`compare(volume, value)`, packed without ever holding the whole boolean volume."""
+        return cls._of_slabs(volume, lambda slab: compare(slab, value))
+
+    @classmethod
+    def _of_slabs(cls, volume: NDArray[Any], to_mask: Callable[[NDArray[Any]], Mask]) -> "BitMask":
         packed = cls.empty(volume.shape)
         step = max(1, _SLAB_VOXELS // max(1, volume.shape[1] * volume.shape[2]))
-        for z in range(0, len(volume), step):
-            packed._store(slice(z, z + step), compare(volume[z : z + step], value))
+
+        def store(z: int) -> None:
+            packed._store(slice(z, z + step), to_mask(volume[z : z + step]))
+
+        call_in_threads(*(partial(store, z) for z in range(0, len(volume), step)), voxels=volume.size)
         return packed
 
     @classmethod
@@ -156,13 +163,14 @@ def _points(words: Words, points: Indices) -> Indices:
 
 @kernel
 def _paste(target: Words, part: Words, z0: int, y0: int, x0: int, last_word: np.uint64) -> None:
-    offset, shift, length = -x0 >> 6, -x0 & 63, part.shape[2]
+    offset, shift, length, row = -x0 >> 6, -x0 & 63, part.shape[2], target.shape[2]
     first_y, end_y = max(0, y0), min(target.shape[1], y0 + part.shape[1])
     for z in range(max(0, z0), min(target.shape[0], z0 + part.shape[0])):
-        for w in range(max(0, -offset - 1), min(target.shape[2], length - offset)):
-            source = w + offset
-            inside = last_word if w == target.shape[2] - 1 else FULL
-            for y in range(first_y, end_y):
-                low = part[z - z0, y - y0, source] if source >= 0 else ZERO
-                high = part[z - z0, y - y0, source + 1] if source + 1 < length else ZERO
-                target[z, y, w] |= across(low, high, shift) & inside
+        sources, targets = part[z - z0, first_y - y0 :], target[z, first_y:]
+        for w in range(max(0, -offset - 1), min(row, length - offset)):
+            # A word beyond either end of the part is read at that end, and masked away.
+            low, high = np.uint64(max(w + offset, 0)), np.uint64(min(w + offset + 1, length - 1))
+            inside = across(FULL if w + offset >= 0 else ZERO, FULL if w + offset + 1 < length else ZERO, shift)
+            inside &= last_word if w == row - 1 else FULL
+            for y in range(end_y - first_y if length else 0):
+                targets[y, np.uint64(w)] |= across(sources[y, low], sources[y, high], shift) & inside

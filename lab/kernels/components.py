@@ -75,20 +75,18 @@ class Components:
         np.maximum.at(runs, self.labels, np.arange(len(self.labels)))
         return self._voxels_of(runs)
 
-    def first_voxels_from(self, z: int, y: int) -> Indices:
-        """The first voxel, from row (z, y) to the end of that plane, of each component that has one there."""
-        _, height, length = self.mask.words.shape
-        start, stop = (
-            int(self.first[word]) if word < len(self.first) else len(self.labels)
-            for word in ((z * height + y) * length, (z + 1) * height * length)
-        )
-        return self._voxels_of(start + np.unique(self.labels[start:stop], return_index=True)[1])
-
     def _voxels_of(self, runs: Indices) -> Indices:
         words = np.searchsorted(self.first, runs.astype(np.uint32), side="right") - 1
-        voxels = np.column_stack(np.unravel_index(words, self.mask.words.shape))
-        voxels[:, 2] = 64 * voxels[:, 2] + _run_offsets(self.mask.words.reshape(-1)[words], runs - self.first[words])
-        return voxels
+        return _run_starts(self.mask.words, self.first, words, runs, np.empty((len(runs), 3), np.int64))
+
+    def merging_order(self) -> Indices:
+        """The components by the first edge that joins each to the background, as the volume fills in raster order.
+
+        That edge comes from the voxel behind; on the first plane from above, and on its first row from the left.
+        """
+        # Beyond the first two planes, that is the order that they are numbered in.
+        edges = np.full(self.count, 3 * self.mask.size)
+        return np.argsort(_first_edges(self.mask.words[:2], self.mask.width, self.labels, edges), kind="stable")
 
     def box(self, component: int) -> Box:
         (z0, y0, x0), (z1, y1, x1) = self.boxes[component].tolist()
@@ -172,14 +170,31 @@ def _first_runs(labels: Runs, runs: Indices) -> Indices:
 
 
 @kernel
-def _run_offsets(words: Words, runs: Indices) -> Indices:
-    """Replace the number of a run within its word by the bit at which it starts."""
+def _run_starts(words: Words, first: Runs, in_words: Indices, runs: Indices, voxels: Indices) -> Indices:
     for i in range(len(runs)):
-        word = words[i]
-        for _ in range(runs[i]):
+        row, w = divmod(in_words[i], words.shape[2])
+        z, y = divmod(row, words.shape[1])
+        word = words[z, y, w]
+        for _ in range(runs[i] - first[in_words[i]]):
             word ^= lowest_run(word)
-        runs[i] = trailing_zeros(word)
-    return runs
+        voxels[i, 0], voxels[i, 1], voxels[i, 2] = z, y, 64 * w + trailing_zeros(word)
+    return voxels
+
+
+@kernel
+def _first_edges(words: Words, width: int, labels: Runs, edges: Indices) -> Indices:
+    """An edge is numbered 3 * position + axis, after its lower end."""
+    run = ZERO
+    for z in range(words.shape[0]):
+        for y in range(words.shape[1]):
+            for w in range(words.shape[2]):
+                word = words[z, y, w]
+                while word:
+                    edge = 3 * (y * width + 64 * w + trailing_zeros(word)) + (0 if z else 1 - 3 * width if y else -1)
+                    edges[labels[run]] = min(edges[labels[run]], edge)
+                    word ^= lowest_run(word)
+                    run += ONE
+    return edges
 
 
 @kernel

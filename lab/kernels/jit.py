@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,7 +33,7 @@ def kernel(function: F) -> F:
     # numba names the cache file after the function and watches only its own source file, so an edit to a helper
     # in another module would go unseen without this suffix.
     function.__qualname__ += "_" + _source_hash(Path(function.__code__.co_filename))
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy")
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         dispatcher = compiler(function)
     except RuntimeError:
@@ -42,6 +43,7 @@ def kernel(function: F) -> F:
         dispatcher = compiler(function)
     if not numba.config.DISABLE_JIT:
         _compile_in_turn(dispatcher)
+        _load_lightly(dispatcher._cache)
     return cast(F, dispatcher)
 
 
@@ -101,6 +103,16 @@ def _compile_in_turn(dispatcher: Any) -> None:
                 _Compiling.seconds += clock() - started
 
     dispatcher.compile = compile_locked
+
+
+def _load_lightly(cache: Any) -> None:
+    """Before it loads a kernel numba imports its whole compiler, SciPy's BLAS included. Only its runtime is needed."""
+
+    def load_overload(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return cache._load_overload(signature, context)
+
+    cache.load_overload = load_overload
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .bits import BitMask
 from .jit import helper, kernel
 from .labelling import diagonal_blocks
-from .words import FULL, ONE, ZERO, Indices, Word, Words, from_left, from_right, lowest_bit, trailing_zeros
+from .words import FULL, ONE, ZERO, Indices, Word, Words, from_left, from_right, inner_words, lowest_bit, trailing_zeros
 
 Footprint = Indices
 """Rows of (dz, dy, half-width): the footprint holds (dz, dy, dx) for every |dx| up to the half-width."""
@@ -45,7 +45,7 @@ def dilate(mask: BitMask, *footprints: Footprint) -> BitMask:
         widest_first = np.ascontiguousarray(footprint[np.argsort(-footprint[:, 2])], np.int64)
         depth, height, length = mask.words.shape
         grown = np.zeros((depth, height * length), np.uint64)
-        inner = np.tile(np.where(np.arange(length) > 0, FULL, ZERO), height + 1)
+        inner = inner_words(height + 1, length)
         _dilate(
             mask.words.reshape(grown.shape), length, widest_first, inner, np.zeros(grown.shape[1] + 2, np.uint64), grown
         )
@@ -60,10 +60,7 @@ def erode(mask: BitMask, *footprints: Footprint) -> BitMask:
 
 @kernel
 def _dilate(planes: Words, row_length: int, footprint: Footprint, inner: Words, padded: Words, grown: Words) -> None:
-    """Widest rows first, widening by one between widths: each row of the footprint then costs one OR a word.
-
-    `inner` is all ones for each word of a plane that has another before it in its row.
-    """
+    """Widest rows first, widening by one between widths: each row of the footprint then costs one OR a word."""
     depth, size = planes.shape
     for z in range(depth):
         plane = grown[z]

@@ -3,28 +3,47 @@
 Block (z, y, x) holds the voxels from (z-1, y-1, x-1) to (z, y, x), so there is one more block than voxels on each axis.
 """
 
+from typing import TypeAlias
+
 import numpy as np
+from numpy.typing import NDArray
 
 from .bits import BitMask
-from .jit import kernel
-from .words import FULL, ONE, TOP, ZERO, Indices, Words, from_left, lowest_bit, popcount, trailing_zeros
+from .jit import helper, kernel
+from .words import FULL, ONE, ZERO, Indices, Word, Words, from_left, popcount, trailing_zeros
 
-_PAIR = np.uint64(3)
+Areas: TypeAlias = NDArray[np.float64]
 
 _PATCH_SHIFT = 4
+
+
+def areas_of_threes(areas: Areas) -> Areas:
+    """From the area of each block's code, in which bit 4 dz + 2 dy + dx is that voxel, the table for `Surface.area`.
+
+    Elements mostly come several in a row, so three are looked up at once: by four voxels of each of their four rows,
+    and by whether the second and the third count.
+    """
+    nibbles = np.arange(16)
+    rows = np.ix_(nibbles, nibbles, nibbles, nibbles)[::-1]
+    first, second, third = (areas[sum((row >> x & 3) << 2 * k for k, row in enumerate(rows))] for x in range(3))
+    return np.stack([first, first + second, first + third, first + second + third]).reshape(-1)
 
 
 class Surface:
     def __init__(self, mask: BitMask) -> None:
         depth, height, width = mask.shape
-        self._voxels = mask.window((-1, -1, 0), (depth + 2, height + 2, width + 1)).words
-        self.elements = BitMask.empty((depth + 1, height + 1, width + 1))
-        length = self._voxels.shape[2]
-        _elements(self._voxels.reshape(depth + 2, -1), length, self.elements.words.reshape(depth + 1, -1))
+        voxels = mask.window((-1, -1, 0), (depth + 2, height + 2, width + 1)).words
+        self._planes, self._length = voxels.reshape(depth + 2, -1), voxels.shape[2]
+        self.elements = BitMask(np.empty((depth + 1, height + 1, self._length), np.uint64), width + 1)
+        _elements(self._planes, self._length, self.elements.words.reshape(depth + 1, -1))
 
-    def count_codes(self, elements: BitMask) -> Indices:
-        """How many of `elements` have each code. Bit 4 dz + 2 dy + dx of a code is that voxel of the block."""
-        return _count_codes(self._voxels, elements.words, np.zeros(256, np.int64))
+    def area(self, threes: Areas, without: BitMask | None = None) -> float:
+        """The area of the elements, or of those that are not in `without`."""
+        elements = self.elements.words.reshape(len(self._planes) - 1, -1)
+        excluded = elements[:0] if without is None else without.words.reshape(elements.shape)
+        return _area(
+            self._planes, self._length, elements, excluded, threes, np.empty((3, elements.shape[1]), np.uint64)
+        )
 
 
 @kernel
@@ -39,29 +58,49 @@ def _elements(planes: Words, row_length: int, elements: Words) -> None:
             some_before, all_before = some, every
 
 
+@helper
+def _nibble(word: Word, x: Word, place: int) -> Word:
+    return (word >> x & np.uint64(15)) << np.uint64(4 * place)
+
+
 @kernel
-def _count_codes(voxels: Words, elements: Words, counts: Indices) -> Indices:
-    for z in range(elements.shape[0]):
-        for y in range(elements.shape[1]):
-            for w in range(elements.shape[2]):
-                word = elements[z, y, w]
-                if not word:
-                    continue
-                a, b, c, d = voxels[z, y, w], voxels[z, y + 1, w], voxels[z + 1, y, w], voxels[z + 1, y + 1, w]
-                if word & ONE:  # this block begins in the word before
-                    code = ZERO
-                    for k in range(4):
-                        before = voxels[z + (k >> 1), y + (k & 1), w - 1] >> TOP if w else ZERO
-                        code |= (before | (voxels[z + (k >> 1), y + (k & 1), w] & ONE) << ONE) << np.uint64(2 * k)
-                    counts[code] += 1
-                word >>= ONE
-                while word:
-                    x = np.uint64(trailing_zeros(word))
-                    low = (a >> x & _PAIR) | (b >> x & _PAIR) << np.uint64(2)
-                    high = (c >> x & _PAIR) | (d >> x & _PAIR) << np.uint64(2)
-                    counts[low | high << np.uint64(4)] += 1
-                    word ^= lowest_bit(word)
-    return counts
+def _area(planes: Words, row_length: int, elements: Words, excluded: Words, threes: Areas, scratch: Words) -> float:
+    """The words that have elements left are listed, and give up three in each round, which needs no branches."""
+    places, rests, chosen = scratch[0], scratch[1], scratch[2]
+    total = 0.0
+    for z in range(len(elements)):
+        a, b, c, d = planes[z], planes[z, row_length:], planes[z + 1], planes[z + 1, row_length:]
+        for j in range(len(chosen)):
+            chosen[j] = elements[z, j] & ~excluded[z, j] if len(excluded) else elements[z, j]
+        area, count = 0.0, ZERO
+        for j in range(len(chosen)):
+            places[count] = j
+            count += np.uint64(chosen[j] != ZERO)
+        left = ZERO
+        for k in range(count):
+            i = places[k]
+            if chosen[i] & ONE:  # this block begins in the word before
+                code = ZERO
+                for row in range(4):
+                    words = planes[z + (row >> 1), row_length * (row & 1) :]
+                    code |= _nibble(from_left(words[i], words[i - ONE] if i else ZERO), ZERO, row)
+                area += threes[code]
+            places[left], rests[left] = i, chosen[i] >> ONE
+            left += np.uint64(chosen[i] > ONE)
+        count = left
+        while count:
+            left = ZERO
+            for k in range(count):
+                i, word = places[k], rests[k]
+                x = np.uint64(trailing_zeros(word))
+                code = _nibble(a[i], x, 0) | _nibble(b[i], x, 1) | _nibble(c[i], x, 2) | _nibble(d[i], x, 3)
+                area += threes[code | (word >> x & np.uint64(6)) << np.uint64(15)]
+                word &= ~np.uint64(7) << x
+                places[left], rests[left] = i, word
+                left += np.uint64(word != ZERO)
+            count = left
+        total += area
+    return total
 
 
 def exposed_faces(mask: BitMask) -> Indices:

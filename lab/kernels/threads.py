@@ -1,5 +1,6 @@
 """How many threads a call may use, and working on several items with them. Kernels and NumPy release the GIL."""
 
+import operator
 import os
 import threading
 from collections import deque
@@ -13,6 +14,8 @@ from ..io.machine import usable_cpus
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_FEWEST_VOXELS = 160**3
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -77,6 +80,12 @@ def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if errors:
         raise errors[min(errors)]
     return results
+
+
+def call_in_threads(*calls: Callable[[], Any], voxels: int) -> list[Any]:
+    """Each call's result. They work on a volume of `voxels`; a small one is done sooner than threads can share it."""
+    with limit_threads(thread_count() if voxels >= _FEWEST_VOXELS else 1):
+        return map_in_threads(operator.call, calls)
 
 
 if TYPE_CHECKING:

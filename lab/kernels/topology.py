@@ -8,10 +8,10 @@ import numpy as np
 
 from .bits import BitMask, Box, Mask, Shape
 from .components import Components, label
-from .jit import kernel
+from .jit import helper, kernel
 from .labelling import Runs, run_at
 from .threads import cached
-from .words import ONE, ZERO, Words, from_left, popcount
+from .words import FULL, ONE, TOP, ZERO, Indices, Word, Words, from_left, from_right, inner_words, lowest_bit, popcount
 
 
 def tiles(shape: Shape) -> Iterator[Box]:
@@ -43,31 +43,106 @@ class Topology:
     @cached
     def betti(self) -> tuple[int, int, int]:
         """How many components, tunnels and cavities there are."""
-        components, cavities = self.components.count, int(self.is_cavity.sum())
+        components, cavities = self.components.count, count_cavities(self.mask)
         return components, components + cavities - euler_characteristic(self.mask), cavities
 
 
 def euler_characteristic(mask: BitMask) -> int:
     """Vertices - edges + squares - cubes, where a cell exists when all its corners are foreground."""
-    return _euler(mask.words)
+    depth, height, length = mask.words.shape
+    planes = np.zeros((2, (height + 1) * length + 1), np.uint64)
+    return _euler(mask.words.reshape(depth, height * length), length, inner_words(height, length), planes)
+
+
+def count_cavities(mask: BitMask) -> int:
+    """Without labelling the background: it is only flooded from the few voxels that could be a cavity's first."""
+    depth, height, length = mask.words.shape
+    planes, flooded = np.zeros((2, (height + 2) * length), np.uint64), np.zeros((3, mask.words.size), np.uint64)
+    seeds = np.empty((depth, height * length), np.uint64)
+    _find_seeds(mask.words.reshape(seeds.shape), length, planes, seeds)
+    return _flood(mask.words, mask.width, seeds.reshape(-1), flooded, np.empty((2, mask.words.size), np.int64))
+
+
+@helper
+def _runs(word: Word, previous: Word) -> int:
+    return popcount(word & ~from_left(word, previous))
 
 
 @kernel
-def _euler(words: Words) -> int:
+def _euler(planes: Words, length: int, inner: Words, padded: Words) -> int:
+    """`padded` is zeroed scratch for two planes, with a word and a row of background before each."""
     # Along x, a run of k cells has k - 1 cells between them, so each run adds 1 whatever its length.
     total = 0
-    for z in range(words.shape[0]):
-        for y in range(words.shape[1]):
-            a0 = b0 = c0 = d0 = ZERO
-            for w in range(words.shape[2]):
-                a = words[z, y, w]
-                b = a & words[z, y - 1, w] if y else ZERO
-                c = a & words[z - 1, y, w] if z else ZERO
-                d = b & c & words[z - 1, y - 1, w] if z and y else ZERO
-                total += popcount(a & ~from_left(a, a0)) - popcount(b & ~from_left(b, b0))
-                total += popcount(d & ~from_left(d, d0)) - popcount(c & ~from_left(c, c0))
-                a0, b0, c0, d0 = a, b, c, d
+    for z in range(len(planes)):
+        plane, above, behind_above = planes[z], padded[z & 1], padded[~z & 1]
+        here, behind = above[length:], behind_above[length:]
+        for i in range(len(plane)):
+            here[i + 1] = plane[i]
+        for i in range(len(plane)):
+            a, a0 = here[i + 1], here[i] & inner[i]
+            b, b0, c, c0 = a & above[i + 1], a0 & above[i], a & behind[i + 1], a0 & behind[i]
+            d, d0 = b & c & behind_above[i + 1], b0 & c0 & behind_above[i]
+            total += _runs(a, a0) - _runs(b, b0) - _runs(c, c0) + _runs(d, d0)
     return total
+
+
+@kernel
+def _find_seeds(planes: Words, length: int, solid: Words, seeds: Words) -> None:
+    """The background voxels with no background among their 13 earlier neighbours, as far as their own word shows.
+
+    `solid` is zeroed scratch for two planes of the voxels with foreground on either side, between rows of background.
+    """
+    for z in range(len(planes)):
+        plane, found, above, behind_above = planes[z], seeds[z], solid[z & 1], solid[~z & 1]
+        here, behind, behind_below = above[length:], behind_above[length:], behind_above[2 * length :]
+        for i in range(len(plane)):
+            here[i] = plane[i] & from_left(plane[i], FULL) & from_right(plane[i], FULL)
+        for i in range(len(plane)):
+            covered = from_left(plane[i], FULL) & above[i] & behind_above[i] & behind[i] & behind_below[i]
+            found[i] = covered & ~plane[i]
+
+
+@kernel
+def _flood(words: Words, width: int, seeds: Words, flooded: Words, lists: Indices) -> int:
+    """How many floods end without meeting a face, an earlier word or an earlier flood. No voxel is flooded twice."""
+    depth, height, length = words.shape
+    earlier, current, waiting, stack, visited = flooded[0], flooded[1], flooded[2], lists[0], lists[1]
+    cavities = 0
+    for start in range(len(seeds)):
+        while seeds[start] and seeds[start] & ~earlier[start]:
+            current[start] = waiting[start] = lowest_bit(seeds[start] & ~earlier[start])
+            stack[0] = visited[0] = start
+            stacked, reached, enclosed = 1, 1, True
+            while stacked and enclosed:
+                stacked -= 1
+                i = stack[stacked]
+                row, w = divmod(i, length)
+                z, y = divmod(row, height)
+                gaps = ~words[z, y, w]
+                bits, waiting[i] = waiting[i] | (gaps & ~(gaps + waiting[i])), ZERO  # with the rest of their runs
+                current[i] |= bits
+                at_end = w == length - 1 and bits >> np.uint64((width - 1) & 63) != ZERO
+                enclosed = 0 < z < depth - 1 and 0 < y < height - 1 and not at_end and not (w == 0 and bits & ONE)
+                for k in range(27 if enclosed else 0):
+                    dz, dy, dw = k // 9 - 1, k // 3 % 3 - 1, k % 3 - 1
+                    near = bits | bits << ONE | bits >> ONE if dw == 0 else bits << TOP if dw < 0 else bits >> TOP
+                    j = i + (dz * height + dy) * length + dw
+                    fresh = near & ~words[z + dz, y + dy, w + dw] & ~current[j] if near else ZERO
+                    if fresh and (j < start or fresh & earlier[j]):
+                        enclosed = False
+                        break
+                    if fresh:
+                        if not current[j]:
+                            visited[reached], reached = j, reached + 1
+                        if not waiting[j]:
+                            stack[stacked], stacked = j, stacked + 1
+                        current[j] |= fresh
+                        waiting[j] |= fresh
+            cavities += enclosed
+            for k in range(reached):
+                earlier[visited[k]] |= current[visited[k]]
+                current[visited[k]] = waiting[visited[k]] = ZERO
+    return cavities
 
 
 @kernel

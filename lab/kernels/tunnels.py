@@ -1,290 +1,236 @@
 """Where a mask's tunnels close, and which tunnels of a mask come from a smaller one.
 
-This is the persistent homology that the official scorer runs, on a cubical complex with most cells paired off.
-A cell is numbered 8 * position + kind, after its lowest corner. The kinds are the vertex, the edges along z, y and x,
-the squares normal to z, y and x, and the cube; so numbers sort as the official scorer's cells do.
-
-A cell and one of its faces are an *apparent pair* when the face is the cell's last and the cell is the face's first
-coface. Such a pair cancels in any reduction, so only the few *critical* cells left over need work.
+As the rest of the volume fills in raster order, each tunnel closes at one square. These are the squares of the official
+scorer's persistent homology, found as persistent cohomology: columns are edges, and a column's pivot is its first
+square. A *cut* is a set of the mask's edges that holds an even number of each square's four, like the edges across a
+handle. The squares outside the mask that it touches form a ring, and the rings' pivots are where tunnels close.
 """
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
 
-from .bits import BitMask, Mask, Shape
+from .bits import BitMask, Mask
+from .components import Components, label
 from .jit import helper, kernel
-from .words import ONE, Indices, Words, across
+from .labelling import Runs, run_at
+from .pairing import EDGES, SQUARES, Pairing, cells_at, corners, critical_index, has, pair_cells, partner
+from .threads import cached
+from .words import ONE, Indices, Words
 
-EDGES, SQUARES, CUBES = (1, 2, 3), (4, 5, 6), (7,)
-_SPANS = [set(), {0}, {1}, {2}, {1, 2}, {0, 2}, {0, 1}, {0, 1, 2}]
-
-_GIVEN, _STORED, _SQUARE = range(3)  # where the edges that are next added to a column come from
-
-
-class Pairing(NamedTuple):
-    """Bits by (kind, position), and for each kind the steps in cell number to its neighbours, ended by a 0."""
-
-    present: Words
-    with_coface: Words
-    with_face: Words
-    faces: Indices
-    """Last first."""
-    cofaces: Indices
-    """First first."""
-
-
-class Lattice:
-    """Positions in a volume, with background around it so that any neighbour is a fixed step away."""
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self.strides = ((shape[1] + 1) * (shape[2] + 1), shape[2] + 1, 1)
-        self.incidences = [
-            (kind, _SPANS.index(span - {axis}), offset)
-            for kind, span in enumerate(_SPANS)
-            for axis in span
-            for offset in (0, self.strides[axis])
-        ]
-
-    def complex(self, mask: BitMask | None = None) -> Words:
-        """The cells whose corners all lie in `mask` or, without one, in the volume."""
-        depth, height, width = self.shape
-        voxels = np.zeros(-(-(depth + 2) * self.strides[0] // 64) * 64, np.bool_)
-        inside = voxels[self.strides[0] : (depth + 1) * self.strides[0]].reshape(depth, height + 1, width + 1)
-        inside[:, :height, :width] = True if mask is None else mask.unpack()
-        cells = np.empty((8, len(voxels) // 64), np.uint64)
-        cells[0] = np.packbits(voxels, bitorder="little").view(np.uint64)
-        for kind, (face, offset) in {kind: (face, offset) for kind, face, offset in self.incidences}.items():
-            cells[kind] = _and_shifted(cells[face], cells[face], offset)
-        return cells
-
-    def pair(self, present: Words) -> Pairing:
-        """Find the apparent pairs among `present`, the cells of one complex that are not in a smaller one."""
-        faces, cofaces = np.zeros((2, 8, 7), np.int64)
-        last_face, unclaimed = {}, present.copy()
-        for kind, face, offset in sorted(self.incidences, key=lambda i: (-i[2], -i[1])):
-            last_face[kind, face, offset] = _and_shifted(unclaimed[kind], present[face], offset)
-            unclaimed[kind] ^= last_face[kind, face, offset]
-            faces[kind, np.count_nonzero(faces[kind])] = 8 * offset + face - kind
-        with_coface, with_face, unclaimed = np.zeros_like(present), np.zeros_like(present), present.copy()
-        for kind, face, offset in sorted(self.incidences, key=lambda i: (-i[2], i[0])):
-            first_coface = _and_shifted(unclaimed[face], present[kind], -offset)
-            unclaimed[face] ^= first_coface
-            with_coface[face] |= _and_shifted(first_coface, last_face[kind, face, offset], -offset)
-            with_face[kind] |= _and_shifted(last_face[kind, face, offset], first_coface, offset)
-            cofaces[face, np.count_nonzero(cofaces[face])] = kind - face - 8 * offset
-        return Pairing(present, with_coface, with_face, faces, cofaces)
-
-    def corners(self, cells: Indices) -> Indices:
-        """The (z, y, x) of each cell's lowest corner."""
-        depth, height, width = self.shape
-        return np.column_stack(np.unravel_index((cells >> 3) - self.strides[0], (depth, height + 1, width + 1)))
-
-
-def critical(pairing: Pairing, kinds: tuple[int, ...]) -> Indices:
-    """The unpaired cells of these kinds, in order."""
-    span = slice(kinds[0], kinds[-1] + 1)
-    unpaired = pairing.present[span] ^ pairing.with_coface[span] ^ pairing.with_face[span]
-    points = BitMask(unpaired[None], 64 * unpaired.shape[1]).points()
-    return np.sort(8 * points[:, 2] + points[:, 1] + kinds[0], kind="stable")
-
-
-@helper
-def has(bits: Words, cell: int) -> bool:
-    return bool((bits[cell & 7, cell >> 9] >> np.uint64((cell >> 3) & 63)) & ONE)
-
-
-@helper
-def first_present(present: Words, steps: Indices, cell: int) -> int:
-    """With `faces` a cell's last face, and with `cofaces` its first coface: its partner, if it is paired that way."""
-    k = 0
-    while not has(present, cell + steps[cell & 7, k]):
-        k += 1
-    return int(cell + steps[cell & 7, k])
-
-
-def _and_shifted(here: Words, there: Words, offset: int) -> Words:
-    """At each position, `here` and `there` at `offset` further on."""
-    both = np.empty_like(here)
-    _fill_and_shifted(here, there, offset, both)
-    return both
-
-
-@kernel
-def _fill_and_shifted(here: Words, there: Words, offset: int, both: Words) -> None:
-    words, shift, size = offset >> 6, offset & 63, len(here)
-    start, stop = max(0, -words), min(size, size - words - 1)
-    own, low, high, target = here[start:], there[start + words :], there[start + words + 1 :], both[start:]
-    for i in range(stop - start):
-        target[i] = own[i] & across(low[i], high[i], shift)
-    for i in range(start):
-        both[i] = here[i] & across(np.uint64(0), there[0], shift) if i == start - 1 else 0
-    for i in range(stop, size):
-        both[i] = here[i] & (there[size - 1] >> np.uint64(shift)) if i == stop else 0
+_OUTSIDE = 1 << 60  # added to a square outside the mask, which comes after all the mask's own
+_NO_PIVOT = -1
 
 
 class Chains(NamedTuple):
-    """Sets of edges, end to end: chain i is `edges[bounds[i] : bounds[i + 1]]`."""
+    """Sets of squares, end to end: chain i is `squares[bounds[i] : bounds[i + 1]]`."""
 
     bounds: Indices
-    edges: Indices
+    squares: Indices
+
+
+class Reduction(NamedTuple):
+    """Reduced columns, without their pivots."""
+
+    columns: Chains
+    pivots: Indices
+    owners: Indices
+    """For each critical cell, the column whose pivot it is."""
 
 
 class Tunnels:
-    """A mask's tunnels, in the order that they close as the rest of the volume fills in raster order."""
+    """A mask's tunnels, in the order that they close. A mask may be given as its 6-connected components."""
 
-    def __init__(self, mask: BitMask) -> None:
-        self._lattice = Lattice(mask.shape)
-        self._cells = self._lattice.complex(mask)
-        self.positions, self._loops = _closings(self._lattice, self._cells, with_loops=True)
+    def __init__(self, mask: BitMask | Components) -> None:
+        parts = _components(mask)
+        self._mask = parts.mask
+        self._outside = outside = pair_cells(~BitMask.empty(parts.shape), parts.mask)
+        edges = outside.critical_of(EDGES) & ~_joining(outside, _entering_edges(outside, parts), parts)
+        self._filled = _reduce(outside, _coboundaries(outside, outside.critical[edges]), outside.down)
+
+    @cached
+    def squares(self) -> Indices:
+        """Where each tunnel closes: at a square that neither fills a loop of the outside nor shuts off a region."""
+        outside = self._outside
+        free = outside.critical_of(SQUARES) & (self._filled.owners < 0)
+        return np.asarray(outside.critical[free & ~_joining(outside.dual(), outside.critical[free][::-1])])
+
+    @cached
+    def positions(self) -> Indices:
         """(n, 3): where each tunnel closes, at the rim of its opening."""
+        return corners(self.squares, self._outside.strides)
 
-    def from_within(self, inner: BitMask) -> Mask:
+    @cached
+    def voxels(self) -> Indices:
+        """(n, 3): a voxel of the mask on each tunnel's rim. It is the last corner of the closing square."""
+        return np.asarray(self.positions + 1 - np.eye(3, dtype=np.int64)[(self.squares & 7) - SQUARES.start])
+
+    def from_within(self, inner: BitMask | Components) -> Mask:
         """For each tunnel, whether its closing also closes one of `inner`, a part of the mask."""
-        between = self._lattice.pair(self._cells ^ self._lattice.complex(inner))
-        filled = _boundaries(between, _loop_closing_squares(between))
-        columns = Chains(
-            np.concatenate([filled.bounds[:-1], filled.bounds[-1] + self._loops.bounds]),
-            np.concatenate([filled.edges, self._loops.edges]),
-        )
-        return _reduced(between, columns, keep_rest=False)[0][len(filled.bounds) - 1 :]
+        return ~np.isin(self.squares, self.squares_not_from(inner), assume_unique=True, kind="sort")
+
+    def squares_not_from(self, inner: BitMask | Components) -> Indices:
+        """Those of `squares` that close no tunnel of `inner`. They come from the cuts that pass it by."""
+        parts, outside = _components(inner), self._outside
+        between = pair_cells(self._mask, parts.mask)
+        edges = between.critical_of(EDGES)
+        edges &= ~_joining(between, between.critical[edges], parts)
+        columns, pivots, _ = _reduce(between, _coboundaries(between, between.critical[edges]), outside.down)
+        is_cut, lengths = pivots == _NO_PIVOT, np.diff(columns.bounds)
+        rings = Chains(np.r_[0, np.cumsum(lengths[is_cut])], columns.squares[np.repeat(is_cut, lengths)] - _OUTSIDE)
+        closings = _reduce(outside, rings, outside.down, after=self._filled).pivots[len(self._filled.pivots) :]
+        return np.sort(closings)
 
 
-def tunnel_positions(mask: BitMask) -> Indices:
+def tunnel_positions(mask: BitMask | Components) -> Indices:
     """(n, 3): a point at the rim of each tunnel's opening."""
-    lattice = Lattice(mask.shape)
-    return _closings(lattice, lattice.complex(mask), with_loops=False)[0]
+    return Tunnels(mask).positions
 
 
-def _closings(lattice: Lattice, cells: Words, *, with_loops: bool) -> tuple[Indices, Chains]:
-    """Where each tunnel closes and, if asked for, a loop of edges around it."""
-    outside = lattice.pair(lattice.complex() ^ cells)
-    squares = _loop_closing_squares(outside)
-    closes_tunnel, loops = _reduced(outside, _boundaries(outside, squares), keep_rest=with_loops)
-    return lattice.corners(squares[closes_tunnel]), loops
+def _components(mask: BitMask | Components) -> Components:
+    return mask if isinstance(mask, Components) else label(mask, 6)
 
 
-def _loop_closing_squares(pairing: Pairing) -> Indices:
-    """The critical squares, less those that shut off a region of cubes: their columns would only reduce to nothing."""
-    squares, cubes = critical(pairing, SQUARES), critical(pairing, CUBES)
-    separates = np.zeros(len(squares), np.bool_)
-    _mark_separating(pairing, squares, cubes, np.arange(len(cubes) + 1), separates)
-    return squares[~separates]
+def _entering_edges(outside: Pairing, parts: Components) -> Indices:
+    """The critical edges that reach each component's first voxel from before it. They are enough to join them all."""
+    voxels = parts.first_voxels[parts.first_voxels.any(axis=1)]
+    axes = (voxels > 0).argmax(axis=1)
+    edges = cells_at(voxels - np.eye(3, dtype=np.int64)[axes], 1 + axes, outside.strides)
+    return np.asarray(edges[np.searchsorted(outside.critical, edges) < np.searchsorted(outside.critical, edges + 1)])
 
 
-def _boundaries(pairing: Pairing, squares: Indices) -> Chains:
-    edges = squares[:, None] + pairing.faces[squares & 7, :4]
-    # In noise, loops run to hundreds of edges each, and they are most of the memory.
-    narrow = np.int32 if 64 * pairing.present.size < 2**31 else np.int64
-    return Chains(4 * np.arange(len(squares) + 1), edges.reshape(-1).astype(narrow))
+def _joining(pairing: Pairing, edges: Indices, absent: Components | None = None) -> Mask:
+    """For each critical cell, whether it is one of `edges` and joins two regions: its column would reduce to nothing.
+
+    The absent vertices are a region for each component of `absent`, or else all one.
+    """
+    absent = absent or label(BitMask.empty((0, 0, 0)), 6)
+    regions, joins = np.arange(len(pairing.critical) + absent.count + 1), np.zeros(len(pairing.critical), np.bool_)
+    _mark_joining(pairing, np.ascontiguousarray(edges), absent.mask.words, absent.first, absent.labels, regions, joins)
+    return joins
 
 
-def _reduced(pairing: Pairing, columns: Chains, *, keep_rest: bool) -> tuple[Mask, Chains]:
-    """Which columns lose all their present edges; and, with `keep_rest`, the other edges that those are left with."""
-    edges = critical(pairing, EDGES)
-    owners, bounds = np.full(len(edges), -1), np.zeros(len(columns.bounds), np.int64)
-    emptied = np.zeros(len(columns.bounds) - 1, np.bool_)
-    odd = np.zeros(pairing.present.size if keep_rest else 0, np.uint64)
-    stored = _reduce(pairing, edges, columns.bounds, columns.edges, odd, owners, bounds, emptied)
-    lengths = np.diff(bounds)
-    return emptied, Chains(np.r_[0, np.cumsum(lengths[emptied])], stored[np.repeat(emptied, lengths)])
+def _coboundaries(pairing: Pairing, edges: Indices) -> Chains:
+    squares = edges[:, None] + pairing.cofaces[edges & 7, :4]
+    return Chains(4 * np.arange(len(edges) + 1), squares[::-1].ravel())
 
 
-@helper
-def _index(cells: Indices, cell: int) -> int:
-    low, high = 0, len(cells) - 1
-    while low < high:
-        middle = (low + high) >> 1
-        if cells[middle] < cell:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@helper
-def _region(pairing: Pairing, cubes: Indices, regions: Indices, cube: int) -> int:
-    """The region that a cube belongs to so far. The last one stands for everything that is not present."""
-    while has(pairing.with_face, cube):
-        square = first_present(pairing.present, pairing.faces, cube)
-        cube = 2 * square + pairing.cofaces[square & 7, 0] + pairing.cofaces[square & 7, 1] - cube
-    region = _index(cubes, cube) if has(pairing.present, cube) else len(cubes)
-    while regions[region] != region:
-        regions[region] = regions[regions[region]]
-        region = regions[region]
-    return region
+def _reduce(pairing: Pairing, given: Chains, outside: Words, after: Reduction | None = None) -> Reduction:
+    """Reduce columns over GF(2), following those of `after`. Squares that only `outside` has are carried along."""
+    empty = np.zeros(0, np.int64)
+    after = after or Reduction(Chains(np.zeros(1, np.int64), empty), empty, np.full(len(pairing.critical), -1))
+    first, more = len(after.pivots), np.empty(len(given.bounds) - 1, np.int64)
+    bounds, pivots, owners = np.r_[after.columns.bounds, more], np.r_[after.pivots, more], after.owners.copy()
+    stored, done, room = after.columns.squares, first, 4096 + 4 * len(given.squares)
+    while done < len(pivots):
+        stored = np.concatenate([stored[: bounds[done]], np.empty(room, np.int64)])
+        heap = np.empty(room, np.int64)
+        done = _reduce_columns(pairing, outside, *given, first, done, bounds, stored, pivots, owners, heap)
+        room *= 2
+    return Reduction(Chains(bounds, stored[: bounds[-1]]), pivots, owners)
 
 
 @kernel
-def _mark_separating(pairing: Pairing, squares: Indices, cubes: Indices, regions: Indices, separates: Mask) -> None:
-    for i in range(len(squares) - 1, -1, -1):
-        square = squares[i]
-        one = _region(pairing, cubes, regions, square + pairing.cofaces[square & 7, 0])
-        other = _region(pairing, cubes, regions, square + pairing.cofaces[square & 7, 1])
-        separates[i] = one != other
-        regions[min(one, other)] = max(one, other)
+def _mark_joining(
+    pairing: Pairing, edges: Indices, words: Words, first: Runs, labels: Runs, regions: Indices, joins: Mask
+) -> None:
+    """Union-find over the critical vertices and the absent components, to one of which every vertex's pairs lead."""
+    for edge in edges:
+        one = other = 0
+        for end in range(2):
+            vertex = edge + pairing.faces[edge & 7, end]
+            while has(pairing.up, vertex) and not has(pairing.down, vertex):
+                step = partner(pairing.down, pairing.cofaces, vertex)
+                vertex = 2 * step + pairing.faces[step & 7, 0] + pairing.faces[step & 7, 1] - vertex
+            if has(pairing.up, vertex):
+                region = critical_index(pairing, vertex)
+            elif not len(labels):
+                region = len(joins)
+            else:
+                z, in_plane = divmod((vertex >> 3) - pairing.strides[0], pairing.strides[0])
+                y, x = divmod(in_plane, pairing.strides[1])
+                word = (z * words.shape[1] + y) * words.shape[2] + (x >> 6)
+                region = len(joins) + int(labels[run_at(first[word], words[z, y, x >> 6], ONE << np.uint64(x & 63))])
+            while regions[region] != region:
+                regions[region] = regions[regions[region]]
+                region = regions[region]
+            one, other = other, region
+        joins[critical_index(pairing, edge)] = one != other
+        regions[max(one, other)] = min(one, other)
+
+
+@helper
+def _push(heap: Indices, size: int, square: int) -> None:
+    while size and heap[(size - 1) >> 1] > square:
+        heap[size] = heap[(size - 1) >> 1]
+        size = (size - 1) >> 1
+    heap[size] = square
+
+
+@helper
+def _drop_first(heap: Indices, size: int) -> int:
+    size -= 1
+    last, hole, child = heap[size], 0, 1
+    while child < size:
+        child += heap[child + 1] < heap[child]
+        if heap[child] >= last:
+            break
+        heap[hole], hole, child = heap[child], child, 2 * child + 1
+    heap[hole] = last
+    return size
 
 
 @kernel
-def _reduce(
+def _reduce_columns(
     pairing: Pairing,
-    critical_edges: Indices,
+    outside: Words,
     given_bounds: Indices,
     given: Indices,
-    odd: Words,
-    owners: Indices,
+    first: int,
+    done: int,
     bounds: Indices,
-    emptied: Mask,
-) -> Indices:
-    """Column reduction over GF(2). Returns the reduced columns without their pivots, end to end as `bounds` says.
-
-    The heap holds present edges, negated so that the last comes out first. The others never lead a column, so they
-    are only tallied, in the bits of `odd`; where that is empty they are dropped.
-    """
-    narrow = given.dtype.type
-    heap, rest, stored = [0], [0], [narrow(0)]
-    heap.pop()
-    rest.pop()
-    stored.pop()
-    for column in range(len(emptied)):
-        source, start, stop, square, pivot = _GIVEN, given_bounds[column], given_bounds[column + 1], 0, 0
-        emptied[column] = True
+    stored: Indices,
+    pivots: Indices,
+    owners: Indices,
+    heap: Indices,
+) -> int:
+    """Go on from column `done`, where `given` starts at column `first`. Returns how many there was room for."""
+    for column in range(done, len(pivots)):
+        source, start, stop, base = given, given_bounds[column - first], given_bounds[column - first + 1], 0
+        size, end, pivot, cancelled = 0, bounds[column], _NO_PIVOT, _NO_PIVOT
         while True:
+            if size + stop - start > len(heap):
+                return column
             for k in range(start, stop):
-                if source == _SQUARE:
-                    edge = int(square + pairing.faces[square & 7, k])
-                else:
-                    edge = int(given[k] if source == _GIVEN else stored[k])
-                if not has(pairing.present, edge):
-                    if len(odd):
-                        odd[edge >> 6] ^= ONE << np.uint64(edge & 63)
-                        rest.append(edge)
-                elif edge != pivot and not has(pairing.with_face, edge):  # an edge paired with a vertex is no pivot
-                    heapq.heappush(heap, -edge)
+                square = base + source[k]
+                # A square that is paired with a cube is never a pivot, so it is left out.
+                if square < _OUTSIDE and not has(pairing.down, square):
+                    square = square + _OUTSIDE if has(outside, square) else cancelled
+                if square != cancelled:
+                    _push(heap, size, square)
+                    size += 1
             start = stop = 0
-            if not heap:
+            if not size:
                 break
-            top = heapq.heappop(heap)
-            if heap and heap[0] == top:
-                heapq.heappop(heap)
-            elif not emptied[column]:
-                stored.append(narrow(-top))
+            top = heap[0]
+            size = _drop_first(heap, size)
+            if size and heap[0] == top:
+                size = _drop_first(heap, size)
+            elif pivot != _NO_PIVOT or top >= _OUTSIDE:
+                if end == len(stored):
+                    return column
+                stored[end] = top
+                end += 1
+            elif not has(pairing.up, top):
+                base, cancelled = partner(pairing.up, pairing.faces, top), top
+                source, stop = pairing.cofaces[base & 7], 4
             else:
-                pivot = -top
-                if has(pairing.with_coface, pivot):
-                    source, stop, square = _SQUARE, 4, first_present(pairing.present, pairing.cofaces, pivot)
+                owner = owners[critical_index(pairing, top)]
+                if owner < 0:
+                    pivot = top
                 else:
-                    index = _index(critical_edges, pivot)
-                    if owners[index] < 0:
-                        owners[index], emptied[column] = column, False
-                    else:
-                        source, start, stop = _STORED, bounds[owners[index]], bounds[owners[index] + 1]
-        while rest:
-            edge = rest.pop()
-            if odd[edge >> 6] >> np.uint64(edge & 63) & ONE:
-                odd[edge >> 6] ^= ONE << np.uint64(edge & 63)
-                stored.append(narrow(edge))
-        bounds[column + 1] = len(stored)
-    return np.array(stored)
+                    source, start, stop, base = stored, bounds[owner], bounds[owner + 1], 0
+        pivots[column], bounds[column + 1] = pivot, end
+        if pivot != _NO_PIVOT:
+            owners[critical_index(pairing, pivot)] = column
+    return len(pivots)

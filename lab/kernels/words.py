@@ -23,6 +23,13 @@ TOP = np.uint64(63)
 FULL = ~ZERO
 
 
+def inner_words(rows: int, length: int) -> Words:
+    """For rows of `length` words laid end to end, all ones for each word that has another before it in its row."""
+    inner = np.full((rows, length), FULL)
+    inner[:, :1] = ZERO
+    return inner.reshape(-1)
+
+
 def _popcount(_context: Any, _word: Any) -> Any:
     return types.int64(types.uint64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 

@@ -16,6 +16,7 @@ from ..kernels.topology import Topology
 from ..kernels.tunnels import Tunnels, tunnel_positions
 from ..kernels.words import Indices
 from .composite import Counts
+from .holes import LabelTile
 
 Side = Literal["prediction", "label"]
 
@@ -30,7 +31,7 @@ def feature_count(tile: Topology, dimension: int) -> int:
 class Matching:
     """A prediction's tile against the label's. Features are compared in the union of the two."""
 
-    def __init__(self, predicted: Topology, label: Topology) -> None:
+    def __init__(self, predicted: Topology, label: LabelTile) -> None:
         self.predicted, self.label = predicted, label
 
     @cached
@@ -48,7 +49,7 @@ class Matching:
 
     def matched_components(self) -> Indices:
         """The union's components that hold both sides, and come after one that holds each."""
-        order = _merging_order(self.union.components)
+        order = self.union.components.merging_order()
         matched = np.ones(len(order), np.bool_)
         for side in (self.predicted, self.label):
             holds: Mask = np.bincount(self.hosts(side), minlength=len(order))[order] > 0
@@ -57,10 +58,16 @@ class Matching:
 
     def matched_tunnels(self) -> Indices:
         """Where those of the union's tunnels close that both sides have."""
-        tunnels = Tunnels(self.union.mask)
-        return np.asarray(
-            tunnels.positions[tunnels.from_within(self.predicted.mask) & tunnels.from_within(self.label.mask)]
-        )
+        holed = np.zeros(self.union.components.count, np.bool_)
+        holed[self.union.components.at(self.label.open_tunnels(self.union.mask))] = True
+        if not holed.any():
+            return np.empty((0, 3), np.int64)
+        # Each component's tunnels close where they would if it were alone.
+        tunnels = Tunnels(self.union.components if holed.all() else self.union.components.select(holed))
+        matched = tunnels.from_within(self.label.components)
+        if matched.any():
+            matched &= tunnels.from_within(self.predicted.components)
+        return np.asarray(tunnels.positions[matched])
 
     def matched_cavities(self) -> Indices:
         """The last voxel of each cavity of the union that is the last one inside a cavity of each side."""
@@ -72,21 +79,6 @@ class Matching:
             around, latest = np.unique(side.background.at(voxels), return_index=True)
             picks.append(latest[side.is_cavity[around]])
         return np.asarray(voxels[np.intersect1d(picks[0], picks[1])])
-
-
-def _merging_order(parts: Components) -> Indices:
-    """Components by the first edge that joins them to the background as the tile fills in raster order.
-
-    That edge comes from the voxel behind; on the first plane from above, and on its first row from the left.
-    """
-    _, height, width = parts.mask.shape
-    # Within each of those three regions, a component's first voxel gives its first edge.
-    voxels = np.concatenate([parts.first_voxels, parts.first_voxels_from(0, 1), parts.first_voxels_from(1, 0)])
-    z, y, x = voxels.T
-    axis = np.where(z > 0, 0, np.where(y > 0, 1, 2))
-    edges = 3 * ((z * height + y) * width + x - np.array([height * width, width, 1])[axis]) + axis
-    by_edge = parts.at(voxels)[np.argsort(edges)]
-    return by_edge[np.sort(np.unique(by_edge, return_index=True)[1])]
 
 
 @dataclass(frozen=True)
@@ -118,7 +110,7 @@ def _unmatched_positions(matching: Matching, side: Topology, dimension: int) -> 
             stray[side.background.at(matching.matched_cavities())] = False
         return np.asarray(side.background.first_voxels[stray])
     # A loop has no one place, so the tunnels furthest from any matched one are taken to be the others.
-    positions = tunnel_positions(side.mask)
+    positions = tunnel_positions(side.components)
     if matched:
         from scipy.spatial import KDTree  # slow to import, and scoring never needs it
 

@@ -1,6 +1,7 @@
 """Scoring arrays: once, or many candidates against one label."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from ..errors import InputError, remedying
 from ..kernels.bits import BitMask, Box
 from ..kernels.components import label
+from ..kernels.threads import call_in_threads
 from ..kernels.topology import Topology, tiles
 from ..volumes.encoding import ACTIVATE_FIRST, as_array, decide_encoding, decode
 from ..volumes.labels import checked_label
-from .composite import MetricSettings, Score
+from .composite import Counts, MetricSettings, Score
+from .holes import LabelTile
 from .matching import Feature, Matching, unmatched_features
 from .surface_dice import SurfaceDice
 from .voi import variation_of_information
@@ -25,9 +28,15 @@ class PreparedLabel:
         self.settings = settings
         self.scored = ~ignored
         self.surface = surface & self.scored
-        self.surface_dice = SurfaceDice(self.surface, settings.surface_tolerance, settings.spacing)
-        self._components = label(self.surface, settings.voi_connectivity)
-        self._tiles = [(box, Topology(self.surface.crop(box))) for box in tiles(surface.shape)]
+        self.surface_dice, self._components, *self._tiles = call_in_threads(
+            partial(SurfaceDice, self.surface, settings.surface_tolerance, settings.spacing),
+            partial(label, self.surface, settings.voi_connectivity),
+            *(partial(self._tile, box) for box in tiles(surface.shape)),
+            voxels=surface.size,
+        )
+
+    def _tile(self, box: Box) -> tuple[Box, LabelTile]:
+        return box, LabelTile(self.surface.crop(box))
 
     def visible(self, mask: BitMask) -> BitMask:
         """The part of a prediction that is scored."""
@@ -39,10 +48,18 @@ class PreparedLabel:
 
     def score(self, mask: BitMask) -> Score:
         mask = self.visible(mask)
-        by_tile = [[matching.counts(k) for k in self.settings.dims] for _, matching in self.matchings(mask)]
+        surface_dice, (split, merge), *by_tile = call_in_threads(
+            partial(self.surface_dice, mask),
+            lambda: variation_of_information(label(mask, self.settings.voi_connectivity), self._components),
+            *(partial(self._counts, mask, box, tile) for box, tile in self._tiles),
+            voxels=mask.size,
+        )
         counts = [[sum(column) for column in zip(*dimension, strict=True)] for dimension in zip(*by_tile, strict=True)]
-        split, merge = variation_of_information(label(mask, self.settings.voi_connectivity), self._components)
-        return Score.from_terms(self.surface_dice(mask), split, merge, counts, self.settings)
+        return Score.from_terms(surface_dice, split, merge, counts, self.settings)
+
+    def _counts(self, visible: BitMask, box: Box, tile: LabelTile) -> list[Counts]:
+        matching = Matching(Topology(visible.crop(box)), tile)
+        return [matching.counts(dimension) for dimension in self.settings.dims]
 
 
 def ignored_voxels(label: NDArray[Any], ignore_mask: ArrayLike | None, ignore_label: float | None) -> BitMask:

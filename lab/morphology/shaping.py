@@ -9,7 +9,7 @@ from ..kernels.bits import BitMask, Mask
 from ..kernels.components import label
 from ..kernels.morphology import Footprint, ball, box, dilate, disk, erode
 from ..kernels.rays import draw_rays, shifted
-from ..kernels.topology import Topology, euler_characteristic
+from ..kernels.topology import Topology, count_cavities, euler_characteristic
 
 AXES = np.eye(3, dtype=np.int64)
 NEIGHBOURS = box(1, 1, 1)
@@ -149,6 +149,5 @@ def grow_each_sheet(mask: BitMask, min_size: int, grow: Callable[[BitMask], BitM
 
 def faults(mask: BitMask, pieces: int | None = None) -> int:
     """Tunnels and cavities together: a true sheet has neither. `pieces` saves counting the 6-connected components."""
-    topology = Topology(mask)
-    pieces = topology.components.count if pieces is None else pieces
-    return pieces + 2 * int(topology.is_cavity.sum()) - euler_characteristic(mask)
+    pieces = Topology(mask).components.count if pieces is None else pieces
+    return pieces + 2 * count_cavities(mask) - euler_characteristic(mask)
