@@ -25,4 +25,5 @@ $(BIN)/pip:
 
 .venv/%.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
+	$(BIN)/python -m compileall -q lab
 	touch $@

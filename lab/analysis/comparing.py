@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import prod
 from statistics import fmean
 
 from ..errors import SheetlabError
+from ..kernels.threads import call_in_threads
 from ..metrics.composite import MetricSettings, mean_score
 from ..metrics.diagnosis import differences_from_official
 from ..metrics.whole_sheets import WholeSheets
@@ -56,6 +58,8 @@ class Comparing:
         for source in dict.fromkeys(entrant.source for entrant in self.entrants.values()):
             part = case if source is None else case.from_source(source)
             evaluator.cache = StepCache(part.load_probabilities, case.id)
+            if len(part.sources) == 1:
+                call_in_threads(evaluator.cache.probabilities, lambda: evaluator.scorer, voxels=prod(case.shape))
             if self.checksums:
                 result.checksums[source] = checksum(evaluator.cache.probabilities())
             if source is not None or len(case.sources) == 1:

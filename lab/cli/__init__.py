@@ -3,6 +3,8 @@
 A command imports what it runs inside its function, so that `--help` stays instant.
 """
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -57,6 +59,9 @@ app.command()(volumes.predict)
 
 
 def main() -> None:
+    # What imports make lives to the end, and looking through it for garbage is a large part of a short command.
+    gc.set_threshold(20_000, 20, 20)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # an id may have letters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -256,6 +256,10 @@ def all_operations() -> dict[str, Operation]:
     return dict(sorted(_operations.items(), key=lambda item: order.index(item[1].family)))
 
 
+def has_user_operations() -> bool:
+    return any(operation.family == "user" for operation in _operations.values())
+
+
 def operations_of(module: ModuleType) -> list[str]:
     """The names of the registered operations that a module defined."""
     return [name for name, declared in _operations.items() if declared.function.__module__ == module.__name__]

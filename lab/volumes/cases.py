@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..errors import InputError, some
 from ..io.files import PathLike
 from ..io.identity import content_digest, signature
+from ..kernels.threads import cached
 from .cache import read_uncovered
 from .encoding import known_encoding
 from .fusion import Fusion
@@ -48,7 +49,7 @@ class Case:
         vars(case)["_axis_check"] = self._axis_check  # the label is read only once
         return case
 
-    @cached_property
+    @cached
     def _axis_check(self) -> AxisCheck:
         names = [location.name for location in [*dict(self.sources).values(), self.label] if location]
         return AxisCheck(self.shape, mirrored=any(suffix_of(name) in ORIENTED for name in names))

@@ -76,7 +76,7 @@ class AxisCheck:
                     f"{name}: the axes look {problem}. Its correlation with the label is {fits[0]:.2f}, "
                     f"but {fits[best]:.2f} with them the other way round; {remedy}"
                 )
-            del self._waiting[name]
+            self._waiting.pop(name, None)  # the other volume's thread may have compared them too
 
 
 def _correlation(prediction: NDArray[Any], label: NDArray[Any]) -> float:

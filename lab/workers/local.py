@@ -16,7 +16,6 @@ from typing import Any
 import cloudpickle
 import psutil
 
-from ..errors import SheetlabError
 from ..kernels.threads import call_with_threads
 from .pool import Failure, Job, Pool, Reply
 from .process import CAN_FORK, ForkServer, Preload, receive, send, spawn
@@ -26,25 +25,6 @@ _WATCH_SECONDS = 0.5
 
 STALL_SECONDS = 60.0
 """A call that has used no CPU for this long is waiting for something that will not come."""
-
-
-class InProcessPool(Pool):
-    """No workers. An unexpected exception travels on, for a debugger to catch."""
-
-    size = 1
-
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
-        for position, job in enumerate(jobs):
-            for index, call in enumerate(job.calls):
-                try:
-                    result = call()
-                except (SheetlabError, OSError) as error:
-                    yield position, index, Failure.of(error)
-                    break
-                yield position, index, result
-
-    def close(self) -> None:
-        pass
 
 
 class Worker:

@@ -16,6 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColum
 from ..errors import InputError, SheetlabError
 from ..io.machine import usable_cpus, usable_memory
 from ..kernels.threads import thread_count
+from ..registry.operation import has_user_operations
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -94,6 +95,28 @@ class Pool(ABC):
             yield from ((wave[job][call][0], outcome) for job, call, outcome in self.run(jobs))
 
 
+class InProcessPool(Pool):
+    """No workers. An exception that is not among `caught` travels on, for a debugger to catch."""
+
+    size = 1
+
+    def __init__(self, *caught: type[Exception]) -> None:
+        self._caught = caught
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+        for position, job in enumerate(jobs):
+            for index, call in enumerate(job.calls):
+                try:
+                    result = call()
+                except self._caught as error:
+                    yield position, index, Failure.of(error)
+                    break
+                yield position, index, result
+
+    def close(self) -> None:
+        pass
+
+
 class CasesFailed(SheetlabError):
     """Some cases failed. `failures` says why, by id, and `results` holds those of the other cases."""
 
@@ -158,7 +181,10 @@ def map_cases(
     timeout = timeout_for(voxels) if voxels else None
     jobs = [Job(case, [partial(function, task)], timeout) for case, task in tasks.items()]
     outcomes = {}
-    with closing(open_pool(workers, scheduler, voxels)) as pool, progress_bar() as bar:
+    # Starting a worker takes longer than most single cases. It is kept for what may crash, hang or exhaust the memory.
+    alone = len(jobs) == 1 and workers is None and scheduler is None and voxels > 0 and fits_in_memory([voxels])
+    pool = InProcessPool(Exception) if alone and not has_user_operations() else open_pool(workers, scheduler, voxels)
+    with closing(pool), progress_bar() as bar:
         line = bar.add_task(description, total=len(jobs))
         for position, _, outcome in pool.run(jobs):
             outcomes[jobs[position].case] = outcome
@@ -172,14 +198,14 @@ def map_cases(
 def open_pool(workers: int | None, scheduler: str | None, voxels: int, *, keep_cases: bool = False) -> Pool:
     """The pool that the user's options ask for. With `keep_cases`, workers wait for more jobs while memory allows."""
     from .cluster import ClusterPool  # both modules import this one
-    from .local import InProcessPool, ProcessPool
+    from .local import ProcessPool
 
     if workers is not None and workers < 0:
         raise InputError(f"workers must be 0 or more, not {workers}")
     if scheduler is not None:
         return ClusterPool(scheduler, voxels, keep_cases=keep_cases)
     if workers == 0:
-        return InProcessPool()
+        return InProcessPool(SheetlabError, OSError)
     keep = max(1, workers_to_keep(voxels)) if keep_cases else 0
     threads = min(workers, thread_count()) if workers else thread_count()
     return ProcessPool(workers or default_workers(voxels), keep, threads)

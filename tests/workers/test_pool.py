@@ -192,3 +192,19 @@ def test_workers_share_the_cpus(monkeypatch, cases, workers, threads):
     with limit_threads(6):
         counts = map_cases(lambda _: thread_count(), dict.fromkeys(range(cases)), workers=workers)
     assert set(counts.values()) == {threads}
+
+
+@pytest.mark.parametrize(
+    ("options", "has_users", "in_process"),
+    [({}, False, True), ({}, True, False), ({"workers": 1}, False, False), ({"voxels": 10**12}, False, False)],
+)
+def test_a_single_case_gets_a_worker_only_for_a_reason(monkeypatch, options, has_users, in_process):
+    monkeypatch.setattr("sheetlab.workers.pool.has_user_operations", lambda: has_users)
+    pid = map_cases(lambda _: os.getpid(), {"a": 0}, **{"voxels": 1, **options})["a"]
+    assert (pid == os.getpid()) == in_process
+
+
+def test_a_single_case_fails_as_it_would_in_a_worker(monkeypatch):
+    monkeypatch.setattr("sheetlab.workers.pool.has_user_operations", lambda: False)
+    with pytest.raises(CasesFailed, match=r"(?s)case a: Traceback.*ZeroDivisionError"):
+        map_cases(lambda task: 1 / task, {"a": 0}, voxels=1)
