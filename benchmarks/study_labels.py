@@ -29,8 +29,8 @@ def main() -> None:
     strategies = {f"`{name}`": sheetlab.load_strategy(name) for name in NAMED}
     strategies["`refit_sheets` alone"] = sheetlab.Strategy.of(["refit_sheets"])
     chain = ["threshold", {"remove_small_objects": {"connectivity": 6}}]
-    strategies["A cut, then dust removal"] = sheetlab.Strategy.of(chain)
-    strategies["The same, then `repair_tunnels`"] = sheetlab.Strategy.of([*chain, "repair_tunnels"])
+    strategies["A cut and dust removal"] = sheetlab.Strategy.of(chain)
+    strategies["A cut, dust removal and `repair_tunnels`"] = sheetlab.Strategy.of([*chain, "repair_tunnels"])
 
     objectives = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as scratch:
