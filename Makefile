@@ -16,9 +16,9 @@ lint: .venv/test.installed .venv/lint.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# make benchmark DATA=folder TOPICS="score search"
+# make benchmark DATA=folder HARD=folder TOPICS="score search"
 benchmark: .venv/test.installed
-	$(BIN)/python -m benchmarks $(TOPICS) $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python -m benchmarks $(TOPICS) $(if $(DATA),--data "$(DATA)") $(if $(HARD),--hard "$(HARD)")
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

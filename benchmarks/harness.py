@@ -1,5 +1,6 @@
 """What every benchmark shares: the cases, the yardstick, and timing a call or a command."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -8,11 +9,20 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from math import prod
 from pathlib import Path
 
 import numpy as np
 import psutil
+
+from sheetlab.io.machine import usable_cpus
+from sheetlab.kernels.threads import limit_threads
+from sheetlab.simulate import write_cases
+from sheetlab.volumes.cases import Case, find_cases
+
+STAND_INS = {"thin": "broken", "thick": "thick"}
+"""For each hard model, the simulator's model that takes its place when no hard cases are given."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +37,15 @@ class Usage:
 
 @dataclass
 class Bench:
-    """`data` holds `predictions/` and `labels/`; its first case sets the yardstick."""
+    """`data` holds `predictions/` and `labels/`; its first case sets the yardstick.
+
+    `hard_data` holds `labels/`, and predictions in `thin/` and `thick/`.
+    """
 
     data: Path
     scratch: Path
     given_yardstick: float | None = None
+    hard_data: Path | None = None
 
     @property
     def predictions(self) -> Path:
@@ -44,10 +58,21 @@ class Bench:
     @cached_property
     def case(self) -> tuple[np.ndarray, np.ndarray]:
         """The first case's float32 probabilities and its label."""
-        from sheetlab.volumes.cases import find_cases
-
         first = next(iter(find_cases(self.predictions, self.labels)))
         return first.load_probabilities(), first.load_label()
+
+    def hard(self, model: str) -> tuple[Path, Path]:
+        """The folders of the `thin` or the `thick` model's predictions, and of their labels."""
+        if self.hard_data:
+            return self.hard_data / model, self.hard_data / "labels"
+        folder = self.scratch / f"stand-in-{model}"
+        if not folder.exists():
+            write_cases(folder, count=2, size=320, seed=2025, models=[STAND_INS[model]])
+        return folder / "predictions", folder / "labels"
+
+    def hard_case(self, model: str) -> Case:
+        """The largest of that model's cases."""
+        return max(find_cases(*self.hard(model)), key=lambda case: prod(case.shape))
 
     @cached_property
     def yardstick(self) -> float:
@@ -75,6 +100,23 @@ class Bench:
         self.row(name, seconds, target=target, note=note)
         return seconds
 
+    def threads(self, name: str, function: Callable[[], object], *, target: float = 1.6) -> None:
+        """Time a call with two threads, and say how many times faster that is than one."""
+        if usable_cpus() < 2:
+            return
+        with limit_threads(1):
+            one = seconds_for(function)
+        with limit_threads(2):
+            two = seconds_for(function)
+        verdict = "met" if one / two >= target else "MISSED"
+        self.row(f"{name}, two threads", two, note=f"{one / two:.2f} times one thread; {target} {verdict}")
+
+    def quick_command(self, name: str, *arguments: object, target: float | None = None) -> None:
+        """Time a command that is mostly start-up: several times, and without watching its memory, which takes CPU."""
+        command = [sys.executable, "-m", "sheetlab", *map(str, arguments)]
+        run = partial(subprocess.run, command, check=True, capture_output=True, env=_environment({}))
+        self.row(name, seconds_for(run, budget=5), target=target)
+
     def command(self, name: str, *arguments: object, target: float | None = None) -> Usage:
         """Time one `sheetlab` command, start-up included."""
         usage = run_python("-m", "sheetlab", *arguments)
@@ -97,12 +139,18 @@ def seconds_for(function: Callable[[], object], repeats: int = 5, budget: float 
     return statistics.median(times)
 
 
-def run_python(*arguments: object) -> Usage:
-    """Run a fresh interpreter, sampling the resident memory of it and its descendants."""
+def _environment(variables: dict[str, str]) -> dict[str, str]:
+    """An installed package has its bytecode, so a checkout is allowed to keep its own."""
+    return {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+
+
+def run_python(*arguments: object, **variables: str) -> Usage:
+    """Run a fresh interpreter with these environment variables, sampling the memory of it and its descendants."""
     peak = 0
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         started = time.perf_counter()
-        process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=stdout, stderr=stderr)
+        command = [sys.executable, *map(str, arguments)]
+        process = psutil.Popen(command, stdout=stdout, stderr=stderr, env=_environment(variables))
         while process.poll() is None:
             try:
                 peak = max(peak, *(p.memory_info().rss for p in [process, *process.children(recursive=True)]))

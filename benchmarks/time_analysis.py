@@ -27,6 +27,9 @@ MIXED_SIZE = 96
 
 def run(bench: Bench) -> None:
     _time_analyze(bench)
+
+
+def run_long(bench: Bench) -> None:
     rows = []
     for title, data in {"given": bench.data, "mixed-40": _write_mixed(bench.scratch, 40)}.items():
         rows += [_swept(bench, title, data, sweep) for sweep in SWEEPS]

@@ -51,8 +51,10 @@ def run(bench: Bench) -> None:
         f"{false_alarms} in the clean labels; {restored} of {len(planted)} labels restored |"
     )
 
+
+def run_long(bench: Bench) -> None:
     # The largest label many times over, so that starting up hardly counts.
-    largest, copies = max(faulty.iterdir(), key=lambda path: sheetlab.read(path).size), 64
+    largest, copies = max((bench.scratch / "faulty").iterdir(), key=lambda path: sheetlab.read(path).size), 64
     (many := bench.scratch / "many").mkdir()
     for number in range(copies):
         (many / f"{number}.tif").hardlink_to(largest)

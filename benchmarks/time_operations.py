@@ -135,8 +135,11 @@ def run(bench: Bench) -> None:
         bench.call(f"strategy {name}, array in and out", partial(sheetlab.load_strategy(name), sheets), target=target)
     bench.call("list_operations", sheetlab.list_operations)
     bench.call("list_strategies", sheetlab.list_strategies)
-    bench.command("sheetlab operations", "operations")
-    bench.command("sheetlab strategies", "strategies")
+    time_all(bench, f"{len(sheets)}³ sheets", sheets, {})
+
+
+def run_long(bench: Bench) -> None:
+    sheets = bench.case[0]
     noise = np.random.default_rng(0).random(sheets.shape, np.float32)
     # Even noise is one sponge; with a tenth above 0.5, it is on the verge of joining up and has the most components.
     for kind, volume in {"sheets": sheets, "noise": noise, "sparse noise": noise**7}.items():

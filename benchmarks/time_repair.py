@@ -26,6 +26,9 @@ SEARCHES = {
 
 def run(bench: Bench) -> None:
     speed(bench)
+
+
+def run_long(bench: Bench) -> None:
     other_inputs(bench)
     thick_geometry(bench)
     cross_validation(bench)

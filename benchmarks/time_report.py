@@ -13,6 +13,7 @@ from sheetlab.volumes.cases import find_cases
 from .harness import Bench, run_python
 
 CONFIG = {"strategies": ["public_notebook"], "baselines": ["raw", "public_notebook"], "prune": False}
+FIRST_DEMO = 20 / 21  # 20 s where Y is 21 s
 
 
 def run(bench: Bench) -> None:
@@ -33,8 +34,9 @@ def run(bench: Bench) -> None:
         analysis, page = sheetlab.analyze(data / "predictions", data / "labels", workers=0), data / "analysis.html"
         bench.call(f"the page of an analysis, {name}", lambda a=analysis, p=page: write_analysis_page(a, p))
 
-    run_python("-m", "sheetlab", "demo", "--out", bench.scratch / "demo")  # compiles
-    bench.command("sheetlab demo", "demo", "--out", bench.scratch / "demo", target=60 / bench.yardstick)
+    demo, cache = ("-m", "sheetlab", "demo", "--out", bench.scratch / "demo"), str(bench.scratch / "kernels")
+    bench.row("sheetlab demo, compiling included", run_python(*demo, NUMBA_CACHE_DIR=cache).seconds, target=FIRST_DEMO)
+    bench.row("sheetlab demo, again", run_python(*demo, NUMBA_CACHE_DIR=cache).seconds)
 
 
 def _sweep(data: Path, out: Path, workers: int | None = 0, **options: object) -> Path:

@@ -3,6 +3,8 @@
 import importlib.util
 import time
 import warnings
+from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -12,12 +14,14 @@ from sheetlab.volumes.cases import find_cases
 
 from .harness import Bench, run_python, seconds_for
 
+PINHOLES, HOLES = 12, 30
+
 _ONE_SCORE = """
 import statistics, sys, time, numpy as np, sheetlab
 mask, label = np.load(sys.argv[1]), np.load(sys.argv[2])
 sheetlab.score(mask[:64, :64, :64], label[:64, :64, :64])
 times = []
-while len(times) < 3 and sum(times) < 10:
+while len(times) < 3 and sum(times) < 3:
     started = time.perf_counter()
     sheetlab.score(mask, label)
     times.append(time.perf_counter() - started)
@@ -26,16 +30,16 @@ print(statistics.median(times))
 
 
 def run(bench: Bench) -> None:
+    _hard_cases(bench)
     probabilities, label = bench.case
     mask = probabilities > 0.5
-    whole = bench.call("`score`, 320³", lambda: sheetlab.score(mask, label), target=1 / 80)
+    bench.call("`score`, 320³", lambda: sheetlab.score(mask, label), target=1 / 80)
     scorer = sheetlab.Scorer(label)
-    candidate = bench.call("`Scorer`, each further candidate", lambda: scorer(mask), target=1 / 280)
+    bench.call("`Scorer`, each further candidate", lambda: scorer(mask), target=1 / 600)
     bench.call("`Scorer`, from float32 probabilities", lambda: scorer(probabilities))
     bench.call("`Scorer.unmatched`", lambda: scorer.unmatched(mask))
     bench.call("`compute_leaderboard_score`", lambda: compute_leaderboard_score(mask, label, voi_alpha=0.3))
     bench.call("`score`, 64³", lambda: sheetlab.score(mask[:64, :64, :64], label[:64, :64, :64]))
-    _official(bench, mask, label, whole, candidate)
 
     usual = _in_fresh_process(bench, "`score`, 320³, in a fresh process", mask, label)
     mirrored = [np.pad(volume, [(0, 700 - n) for n in volume.shape], "symmetric") for volume in (mask, label)]
@@ -43,8 +47,7 @@ def run(bench: Bench) -> None:
     print(
         f"| 700³ against 320³ | | | at most 13 | time x{large[0] / usual[0]:.1f}, memory x{large[1] / usual[1]:.1f} |"
     )
-    noise = np.random.default_rng(0).integers(2, size=(2, 320, 320, 320), dtype=np.uint8)
-    _in_fresh_process(bench, "`score`, 320³ noise against noise", *noise)
+    _noise(bench, with_holes(label, HOLES, seed=0))
 
     real = bench.data.with_name("real-sheets")
     for case in find_cases(real / "predictions", real / "labels") if real.is_dir() else ():
@@ -52,16 +55,52 @@ def run(bench: Bench) -> None:
         bench.call(f"`score`, real sheets {case.id}", lambda pair=pair: sheetlab.score(*pair), target=1 / 25)
 
     cases = find_cases(bench.predictions, bench.labels)
-    bench.command("`sheetlab score`, one case", "score", *cases[0].paths)
+    bench.quick_command("`sheetlab score`, one hard case", "score", *bench.hard_case("thin").paths, target=1 / 20)
     bench.command(f"`sheetlab score`, {len(cases)} cases", "score", bench.predictions, bench.labels, target=1 / 2)
-    bench.row("`sheetlab --help`", seconds_for(lambda: run_python("-m", "sheetlab", "--help")))
+    for command in "--help", "operations", "strategies":
+        bench.quick_command(f"`sheetlab {command}`", command)
+
+
+def with_holes(label: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """A copy with balls of 7 voxels across taken out of its sheets, at random."""
+    holed, ball = label.copy(), (np.mgrid[-3:4, -3:4, -3:4] ** 2).sum(axis=0) <= 13
+    corners = np.argwhere(label[4:-4, 4:-4, 4:-4] == 1) + 1
+    for z, y, x in corners[np.random.default_rng(seed).choice(len(corners), count)]:
+        part = holed[z : z + 7, y : y + 7, x : x + 7]
+        part[ball & (part == 1)] = 0
+    return holed
+
+
+def _hard_cases(bench: Bench) -> None:
+    case = bench.hard_case("thin")
+    mask, clean = case.load_probabilities() > 0.5, case.load_label()
+    given = (bench.hard_data or bench.scratch) / f"{case.id}-pinholes.tif"
+    pinholes = sheetlab.read(given) if given.exists() else with_holes(clean, PINHOLES, seed=0)
+    name = "`Scorer`, a further hard candidate"
+    candidate = bench.call(f"{name}, {PINHOLES} holes", partial(sheetlab.Scorer(pinholes), mask), target=1 / 300)
+    # The time depends on how many holes the prediction happens to leave open.
+    times = [seconds_for(partial(sheetlab.Scorer(with_holes(clean, HOLES, seed)), mask)) for seed in range(5)]
+    note = f"the mean of five labels, from {min(times):.3f} to {max(times):.3f}"
+    bench.row(f"{name}, {HOLES} holes", fmean(times), target=1 / 300, note=note)
+    bench.call(f"{name}, no holes", partial(sheetlab.Scorer(clean), mask), target=1 / 600)
+    whole = bench.call(f"`score`, hard, {PINHOLES} holes", partial(sheetlab.score, mask, pinholes))
+    bench.threads(f"{name}, {PINHOLES} holes", partial(sheetlab.Scorer(pinholes), mask))
+    bench.threads(f"`score`, hard, {PINHOLES} holes", partial(sheetlab.score, mask, pinholes))
+    _official(bench, mask, pinholes, whole, candidate)
+
+
+def _noise(bench: Bench, label: np.ndarray) -> None:
+    first, second = np.random.default_rng(0).random((2, *label.shape), np.float32)
+    _in_fresh_process(bench, "`score`, 30% noise against 30% noise", first < 0.3, second < 0.3)
+    for share in 0.5, 0.85:
+        _in_fresh_process(bench, f"`score`, {share:.0%} noise against a label with holes", first < share, label)
 
 
 def _in_fresh_process(bench: Bench, name: str, mask: np.ndarray, label: np.ndarray) -> tuple[float, float]:
     paths = bench.scratch / "mask.npy", bench.scratch / "label.npy"
     np.save(paths[0], mask)
     np.save(paths[1], label)
-    usage = run_python("-c", _ONE_SCORE, *paths)
+    usage = run_python("-c", _ONE_SCORE, *paths, OMP_NUM_THREADS="1")
     bench.row(name, float(usage.stdout), note=f"{usage.peak_megabytes:.0f} MB")
     return float(usage.stdout), usage.peak_megabytes
 
@@ -79,4 +118,4 @@ def _official(bench: Bench, mask: np.ndarray, label: np.ndarray, whole: float, c
     note = (
         f"{seconds / whole:,.0f} times `score`, {seconds / candidate:,.0f} times `Scorer`; differs by {difference:.0e}"
     )
-    bench.row("The official scorer", seconds, note=note)
+    bench.row(f"The official scorer, hard, {PINHOLES} holes", seconds, note=note)

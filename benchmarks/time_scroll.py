@@ -84,6 +84,10 @@ def run(bench: Bench) -> None:
             title = f"apply {strategy}, a scroll with 27 chunks {name}"
             bench.command(title, "apply", store, "--strategy", strategy, "--out", out, target=60 / bench.yardstick)
 
+
+def run_long(bench: Bench) -> None:
+    cube, folder = np.rint(255 * bench.case[0]).astype(np.uint8), bench.scratch / "scroll"
+    small, out = folder / "small.zarr", bench.scratch / "mask.zarr"
     tenth, large = (write_store(folder / f"{side}.zarr", cube, (side,) * 3) for side in (TENTH, LARGE))
     for strategy in STRATEGIES:
         in_blocks(bench, f"{TENTH}³", tenth, strategy)

@@ -32,7 +32,7 @@ def both_scores(probabilities: np.ndarray, label: np.ndarray, scratch: Path) -> 
     return scorer(whole).score, scorer(stitched).score
 
 
-def run(bench: Bench) -> None:
+def run_long(bench: Bench) -> None:
     cases = find_cases(bench.predictions, bench.labels)
     groups = {
         "the cases": ((case.load_probabilities(), case.load_label()) for case in cases),

@@ -28,6 +28,9 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1e-6 if sys.platform
 def run(bench: Bench) -> None:
     bench.call("`map_cases`, 100 empty tasks", lambda: map_cases(abs, dict(enumerate(range(100)))))
     full_size(bench)
+
+
+def run_long(bench: Bench) -> None:
     pruning(bench)
     growth(bench)
     kills(bench)

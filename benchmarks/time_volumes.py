@@ -33,7 +33,6 @@ def run(bench: Bench) -> None:
     for size, predictions in (("small", scratch / "small/predictions"), ("large", bench.predictions)):
         _time_commands(bench, predictions, scratch / f"{size}-out", size)
     _time_stitching(bench, scratch)
-    bench.command("sheetlab --help", "--help")
 
 
 def _time_arrays(bench):
