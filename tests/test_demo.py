@@ -4,6 +4,7 @@ import pytest
 
 import sheetlab
 from sheetlab.io.claim import claim_folder
+from sheetlab.kernels.threads import limit_threads
 from sheetlab.search.resuming import RUN
 
 module = importlib.import_module("sheetlab.api.demo")
@@ -17,6 +18,8 @@ def contents(folder):
 def tiny(monkeypatch):
     for name, value in {"CASES": 2, "SIZE": 24, "TRIALS": 1}.items():
         monkeypatch.setattr(module, name, value)
+    with limit_threads(1):
+        yield
 
 
 @pytest.fixture

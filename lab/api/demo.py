@@ -1,22 +1,33 @@
 """`sheetlab demo`: the whole lab on a few simulated cases."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, redirect_stderr
 from dataclasses import dataclass
+from functools import partial
+from io import StringIO
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ..analysis.description import Analysis
+from ..errors import SheetlabError
 from ..io.claim import Claim, Kind, claim_file, claim_folder
 from ..io.files import PathLike
+from ..kernels.threads import limit_threads, thread_count
+from ..metrics.scorer import score
 from ..plans.plan import PLAN, Plan
 from ..search.resuming import RUN
 from ..search.run import Run
-from ..simulate import write_cases
+from ..simulate import simulate_case, write_cases
+from ..strategy.catalogue import named_strategy
+from ..workers.pool import Failure, Job, open_pool
 from .analyze import PAGE, analyze
 from .recommend import recommend
 from .sweep import FILE_NAME, sweep
 
-CASES, SIZE, TRIALS = 16, 64, 32
+CASES, SIZE, TRIALS = 16, 64, 12
 
 _DEMO = Kind("a part of the demo")
 _FOLDERS = {"predictions": _DEMO, "labels": _DEMO, "run": RUN}
@@ -64,18 +75,49 @@ def demo(out: PathLike = "sheetlab-demo", *, announce: Callable[[str], None] = l
         Is told of each stage as it starts.
     """
     folder, ids = Path(out), [f"case{number:02}" for number in range(1, CASES + 1)]
-    predictions, labels = folder / "predictions", folder / "labels"
-    # Cases this small take less time than starting workers does.
-    with claim_folder(folder, _DEMO, [*_FOLDERS, "analysis", "sweep.yaml"]) as claim:
+    # Compiling is most of a first demo, so a second core takes the kernels of repair, and then the analysis.
+    with claim_folder(folder, _DEMO, [*_FOLDERS, "analysis", "sweep.yaml"]) as claim, _second_core() as start:
+        start(_compile_repair)
         announce(f"Simulating {CASES} cases of {SIZE} x {SIZE} x {SIZE} voxels, with bundles, gaps, holes and bridges")
         _start_afresh(claim)
         announce("Analysing them (the first run also compiles the kernels, which takes a while)")
-        analysis = analyze(predictions, labels, out=folder / "analysis", cases=ids, workers=0)
+        analysed = start(partial(_analyze, folder, ids))
+        score(*np.random.default_rng(0).random((2, 16, 16, 16)) < 0.5)  # noise needs every kernel of the score
         announce(f"Sweeping {TRIALS} trials")
         run = sweep(folder / "sweep.yaml", folder / "run", cases=ids, workers=0)
         announce("Recommending a strategy for each case")
-        plan = recommend(predictions, run, out=folder / "plan.yaml", cases=ids, workers=0)
+        plan = recommend(folder / "predictions", run, out=folder / "plan.yaml", cases=ids, workers=0)
+        analysis = analysed()
     return Demo(folder, analysis, run, plan)
+
+
+@contextmanager
+def _second_core() -> Iterator[Callable[[Callable[[], Any]], Callable[[], Any]]]:
+    """Gives a function that starts a call in one worker, after those before it, and returns a wait for its result.
+
+    Without a core to spare, a call is only made when it is waited for.
+    """
+    if thread_count() < 2:
+        yield lambda call: call
+        return
+
+    def result_of(call: Callable[[], Any]) -> Any:
+        ((_, _, outcome),) = pool.run([Job(None, [call])])
+        if isinstance(outcome, Failure):
+            raise SheetlabError(outcome.message)
+        return outcome
+
+    with ThreadPoolExecutor(1) as queue, closing(open_pool(1, None, 0, keep_cases=True)) as pool, limit_threads(1):
+        yield lambda call: queue.submit(result_of, call).result
+
+
+def _compile_repair() -> None:
+    named_strategy("default")(simulate_case(0, 48, model="broken")[0])
+
+
+def _analyze(folder: Path, ids: list[str]) -> Analysis:
+    with redirect_stderr(StringIO()):  # its progress bar would fight with the sweep's
+        return analyze(folder / "predictions", folder / "labels", out=folder / "analysis", cases=ids, workers=0)
 
 
 def _start_afresh(claim: Claim) -> None:

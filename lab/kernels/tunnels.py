@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import InputError
 from .bits import BitMask, Mask
 from .components import Components, label
 from .jit import helper, kernel
@@ -20,6 +21,8 @@ from .words import ONE, Indices, Words
 
 _OUTSIDE = 1 << 60  # added to a square outside the mask, which comes after all the mask's own
 _NO_PIVOT = -1
+# Or one for each voxel, if that is more. Sheets need a hundredth of it; in dense noise, cuts outgrow the volume.
+_MOST_STORED = 8_000_000
 
 
 class Chains(NamedTuple):
@@ -121,9 +124,15 @@ def _reduce(pairing: Pairing, given: Chains, outside: Words, after: Reduction | 
     after = after or Reduction(Chains(np.zeros(1, np.int64), empty), empty, np.full(len(pairing.critical), -1))
     first, more = len(after.pivots), np.empty(len(given.bounds) - 1, np.int64)
     bounds, pivots, owners = np.r_[after.columns.bounds, more], np.r_[after.pivots, more], after.owners.copy()
-    stored, done, room = after.columns.squares, first, 4096 + 4 * len(given.squares)
+    stored, done, room = after.columns.squares, first, min(4096 + 4 * len(given.squares), _MOST_STORED)
+    most = max(_MOST_STORED, 64 * pairing.up.shape[1])
     while done < len(pivots):
-        stored = np.concatenate([stored[: bounds[done]], np.empty(room, np.int64)])
+        if room > 2 * most:
+            raise InputError(
+                f"the mask looks like dense noise: its tunnels are too tangled to match within {most:,} squares of "
+                "working space; check the threshold and the encoding, or leave tunnels out with `dims=(0, 2)`"
+            )
+        stored = np.concatenate([stored[: bounds[done]], np.empty(min(room, most - bounds[done]), np.int64)])
         heap = np.empty(room, np.int64)
         done = _reduce_columns(pairing, outside, *given, first, done, bounds, stored, pivots, owners, heap)
         room *= 2

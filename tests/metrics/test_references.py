@@ -118,6 +118,14 @@ def test_tunnels_of_noise_match_themselves():
     assert matched == predicted == label > 5000
 
 
+def test_dense_noise_is_refused_once_its_cuts_outgrow_the_volume(monkeypatch):
+    monkeypatch.setattr("sheetlab.kernels.tunnels._MOST_STORED", 1000)
+    noise, ring = np.random.default_rng(0).random((62, 62, 63)) < 0.85, np.zeros((62, 62, 63), bool)
+    ring[5:55, 5:55, 30], ring[6:54, 6:54, 30] = True, False
+    with pytest.raises(sheetlab.InputError, match="looks like dense noise"):
+        matching_of(noise, ring).counts(1)
+
+
 @given(seeds, st.sampled_from([3, 63, 64, 65, 130]), st.sampled_from([0.02, 0.08, 0.12, 0.3]), st.integers(1, 70))
 def test_cavities_are_the_background_that_touches_no_face(seed, width, share, length):
     rng = np.random.default_rng(seed)
