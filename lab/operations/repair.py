@@ -16,7 +16,7 @@ from ..sheets.tunnels import add_apart, marked, mend, views
 MinArea = Annotated[int, Range(0, 10**6, search=(1000, 6000), step=1000)]
 
 
-@operation(reach="window")
+@operation(reach="window", separates=True)
 def refit_sheets(
     probabilities: Probabilities,
     level: Annotated[float, Range(0, 1, search=(0.1, 0.5), step=0.05)] = 0.25,
@@ -37,7 +37,7 @@ def refit_sheets(
     return traced_and_drawn(probabilities, level, thickness, clearance, stiffness, longest_gap, min_area)[1]
 
 
-@operation(reach="window")
+@operation(reach="window", separates=True)
 def separate_sheets(mask: BitMask, probabilities: Probabilities, min_area: MinArea = 2000) -> BitMask:
     """Remove what joins two sheets of at least `min_area` square voxels, so that each is a 26-connected component."""
     if min(mask.shape) < SMALLEST_SIDE:

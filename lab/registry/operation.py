@@ -86,6 +86,7 @@ class Operation:
     reach: Reach
     check: Check
     safeguard: bool
+    separates: bool
     origin: str
     """For a user's operation, the digest of its files as they were when it was defined."""
 
@@ -180,9 +181,17 @@ def _call_with_named(function: Callable[..., Any], values: Mapping[str, Value]) 
 @overload
 def operation(function: F, /) -> F: ...
 @overload
-def operation(*, reach: Reach = None, check: Check = None, safeguard: bool = False) -> Callable[[F], F]: ...
 def operation(
-    function: F | None = None, /, *, reach: Reach = None, check: Check = None, safeguard: bool = False
+    *, reach: Reach = None, check: Check = None, safeguard: bool = False, separates: bool = False
+) -> Callable[[F], F]: ...
+def operation(
+    function: F | None = None,
+    /,
+    *,
+    reach: Reach = None,
+    check: Check = None,
+    safeguard: bool = False,
+    separates: bool = False,
 ) -> Any:
     """Register a function as an operation under its own name, and hand it back untouched.
 
@@ -197,12 +206,14 @@ def operation(
         A function of the parameters that it names, which returns what is wrong with their combination, or None.
     safeguard : bool
         Whether it is there for rare faults, so that a sweep keeps it even if it added nothing on its few cases.
+    separates : bool
+        Whether each 26-connected component of its result is one sheet, which stitching windows must then keep so.
     """
 
     def register(function: F) -> F:
         name = function.__name__
         try:
-            declared = _declare(function, reach, check, safeguard)
+            declared = _declare(function, reach, check, safeguard, separates)
         except InputError as error:
             raise InputError(f"{function.__code__.co_filename}: the operation {name!r}: {error}") from None
         taken = (_operations if declared.family != "user" else all_operations()).get(name)
@@ -223,7 +234,7 @@ def _redefines(new: Operation, old: Operation) -> bool:
     return new.function.__module__ == old.function.__module__ or (old.family == "user" and len(files) == 1)
 
 
-def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard: bool) -> Operation:
+def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard: bool, separates: bool) -> Operation:
     hints = get_type_hints(function, include_extras=True)
     arguments = list(inspect.signature(function).parameters.values())
     inputs = []
@@ -234,7 +245,16 @@ def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard
     parameters = {argument.name: Parameter.declared(argument, hints.get(argument.name)) for argument in arguments}
     origin = files_digest(function) if _family(function) == "user" else ""
     declared = Operation(
-        function.__name__, function, tuple(inputs), hints["return"], parameters, reach, check, safeguard, origin
+        function.__name__,
+        function,
+        tuple(inputs),
+        hints["return"],
+        parameters,
+        reach,
+        check,
+        safeguard,
+        separates,
+        origin,
     )
     if len(set(declared.input_kinds)) < len(inputs):
         raise InputError("a chain has one mask and one volume of probabilities, so take each at most once")

@@ -26,6 +26,7 @@ from .chunks import Chunks
 from .components import SelectedFiles, join_selection, link_block
 from .grid import WINDOW, Grid, Index, flagged, grown
 from .passes import Pass, Work, divide
+from .seams import Window, stitch_window
 from .source import Source
 from .workspace import (
     Fill,
@@ -113,6 +114,9 @@ class BlockJob:
             work = replace(
                 work, cuts_to_scan=is_last and bool(self.source.scan), predicted=None if before else predicted
             )
+            if part.kind == "window" and part.steps[-1].operation.separates and max(self._grid(part).counts) > 1:
+                windows = MaskFiles(self.workspace.scratch(f"{name}-windows"), rim=2 * part.halo)
+                work = replace(work, after=windows, keeps_margin=True)
             progress = self._visit(work, layouts[-1] if before else None, name, title)
             if before:
                 shutil.rmtree(before.scratch.folder, ignore_errors=True)  # a worker given up for lost may still write
@@ -120,6 +124,8 @@ class BlockJob:
                 layouts.append(Layout(progress.grid, progress.predicted))
                 self.checksum = digest(progress.checksum[progress.predicted != Fill.EMPTY].tobytes())
             before = files
+            if work.keeps_margin:
+                progress = self._stitch(work, progress, files, f"{title}, stitching")
             if part.kind == "selection":
                 progress, before = self._decide(part, progress, scratch, f"{title}, joining")
             layouts[1:] = [progress.layout]
@@ -147,9 +153,12 @@ class BlockJob:
 
         self.finish(self.workspace.progress(f"{scratch.folder.name}-links", blocks.grid, skip_uniform), call, title)
 
+    def _grid(self, part: Pass) -> Grid:
+        return Grid.of_windows(self.source.shape) if part.kind == "window" else self.blocks
+
     def _visit(self, work: Work, so_far: Layout | None, name: str, title: str) -> Progress:
         part = work.part
-        grid = Grid.of_windows(self.source.shape) if part.kind == "window" else self.blocks
+        grid = self._grid(part)
         probe = cache(partial(self._probe, work))
 
         def skip_idle(progress: Progress) -> None:
@@ -190,6 +199,23 @@ class BlockJob:
 
     def _probe(self, work: Work, fill: Fill) -> Summary | None:
         return dict(self.tasks.run([(fill, partial(work.probe, fill))], 1, "Probing"))[fill]
+
+    def _stitch(self, work: Work, windows: Progress, after: MaskFiles, title: str) -> Progress:
+        saved, layout = work.after, windows.layout
+        assert isinstance(saved, MaskFiles)
+
+        def call(index: Index) -> Callable[[], Summary]:
+            around = layout.blocks_in(grown(layout.grid.box(index), 1, self.source.shape))
+            found = {b.index: Window(replace(b, box=work.extent(b.box)), b.box) for b in around if b.fill != Fill.EMPTY}
+            return partial(stitch_window, found.pop(index), list(found.values()), saved, after)
+
+        def skip_empty(progress: Progress) -> None:
+            progress.settle(windows.fill == Fill.EMPTY, Summary(Fill.EMPTY))
+
+        stitched = self.workspace.progress(f"{after.scratch.folder.name}-stitched", layout.grid, skip_empty)
+        self.finish(stitched, call, title)
+        shutil.rmtree(saved.scratch.folder, ignore_errors=True)
+        return stitched
 
     def _decide(self, part: Pass, blocks: Progress, scratch: Scratch, title: str) -> tuple[Progress, SelectedFiles]:
         # Its rule depends on its parameters alone, so any volume will bring it out.

@@ -55,6 +55,8 @@ class Work:
     """A selection's parts go to a `Scratch`."""
     cuts_to_scan: bool = False
     """In the last pass, since a step may have grown the mask out of the scan."""
+    keeps_margin: bool = False
+    """For windows that are stitched afterwards."""
     predicted: MaskFiles | None = None
     """Where the first pass saves p > 0.5, to which the result is compared in the end."""
     on_nothing: Summary | None = None
@@ -97,7 +99,8 @@ class Work:
         if isinstance(self.after, Scratch):
             summary = label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
         else:
-            result = result.window(corner_of(relative(box, extent)), shape_of(box))
+            saved = self.extent(box) if self.keeps_margin else box
+            result = result.window(corner_of(relative(saved, extent)), shape_of(saved))
             if self.cuts_to_scan and result.any():
                 result &= BitMask.pack(self.source.inside(box))
             summary = self.after.save(index, result)

@@ -241,6 +241,30 @@ def test_windows_shrink_to_what_is_present_unless_their_steps_fill_the_void(own_
         assert min(shapes) < (40, 40, 40)
 
 
+def test_a_seam_joins_each_sheet_to_itself_alone(own_operations, monkeypatch):
+    monkeypatch.setattr(grid, "WINDOW", 40)
+    monkeypatch.setattr(grid, "MARGIN", 8)
+
+    @sheetlab.operation(reach="window", separates=True)
+    def two_sheets(probabilities: Probabilities) -> Mask:
+        """The second window bends the lower sheet up for a stretch, to where the first has the upper one."""
+        mask = np.zeros(probabilities.shape, bool)
+        mask[:, [4, 8]] = True
+        if probabilities[0, 0, 0] > 0.5:
+            mask[:6] = False
+            mask[:5, 8] = mask[4, 4:9] = mask[5, 4] = True
+            mask[:7, 12] = mask[6, 8:13] = True
+        else:
+            mask[:, 16, 30:] = True  # a sheet in the margin, whose end reaches into the part that is kept
+        return mask
+
+    values = np.full((20, 20, 64), 0.1, np.float32)
+    values[:, :, 24:] = 0.9
+    labels, count = ndimage.label(in_blocks(store("p.zarr", values, 64), chain("two_sheets"), 64), np.ones((3, 3, 3)))
+    assert count == 2
+    assert labels[15, [4, 8], 0].tolist() == labels[15, [4, 8], -1].tolist() == [1, 2]
+
+
 def test_what_reads_windowed_probabilities_joins_their_window(capsys):
     values, strategy = field(8, (20, 20, 20)), chain("adaptive_equalisation", "hysteresis", "fill_cavities")
     assert np.array_equal(in_blocks(store("p.zarr", values, 20), strategy, 12), strategy(values))
