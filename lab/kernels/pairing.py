@@ -7,7 +7,7 @@ A cell and one of its faces are an *apparent pair* when the face is the cell's l
 coface. Such a pair cancels in any reduction, so only the few *critical* cells left over need work.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ _INCIDENCES = sorted(
 
 # The rows of bits that `_pair` keeps for a plane. Each name has eight, one for each kind.
 _OUTER, _INNER, _PRESENT, _NO_FACE_YET, _NO_COFACE_YET, _UP, _DOWN, _ROWS = range(0, 64, 8)
+_FACE_ROWS, _COFACE_ROWS = (_NO_FACE_YET, _UP), (_NO_COFACE_YET, _DOWN)
 _AHEAD = 64  # added to a row, for the next plane's
 _SET, _SET_WITHOUT, _CLEAR = range(3)
 
@@ -88,12 +89,18 @@ def pair_cells(outer: BitMask, inner: BitMask) -> Pairing:
     first_critical = np.cumsum(counts, out=counts)
     critical = np.empty(first_critical[-1], np.int64)
     _list_critical(up, down, first_critical, critical)
-    faces, cofaces = np.zeros((2, 8, 6), np.int64)
+    return Pairing(up, down, critical, first_critical, *_neighbours(*strides[:2].tolist()), strides)
+
+
+@lru_cache(64)
+def _neighbours(plane: int, row: int) -> tuple[Indices, Indices]:
+    """The tables of faces and of cofaces, for these steps along z and y."""
+    steps, (faces, cofaces) = (plane, row, 1, 0), np.zeros((2, 8, 6), np.int64)
     for cell in range(8):
         own_faces = [8 * steps[axis] + face - kind for axis, kind, face in _INCIDENCES if kind == cell]
         own_cofaces = [kind - face - 8 * steps[axis] for axis, kind, face in _INCIDENCES if face == cell]
         faces[cell, : len(own_faces)], cofaces[cell, : len(own_cofaces)] = own_faces, own_cofaces
-    return Pairing(up, down, critical, first_critical, faces, cofaces, strides)
+    return faces, cofaces
 
 
 def corners(cells: Indices, strides: Indices) -> Indices:
@@ -141,11 +148,17 @@ def _program() -> Indices:
             axis = max(_SPANS[kind])
             face = mask + _SPANS.index(_SPANS[kind] - {axis})
             program.append((_SET, mask + kind, face, face, axis, 1))
-    for kind in range(_AHEAD, _AHEAD + 8):
-        for row in (_PRESENT, _NO_FACE_YET, _NO_COFACE_YET, _UP, _DOWN):
-            program.append((_SET_WITHOUT, row + kind, _OUTER + kind, _INNER + kind, _STAY, 1))
-    for along, kind, face_kind in _INCIDENCES:
-        axis, face = (_STAY, face_kind + _AHEAD) if along == 0 else (along, face_kind)
+    program += [(_SET_WITHOUT, _PRESENT + k, _OUTER + k, _INNER + k, _STAY, 1) for k in range(_AHEAD, _AHEAD + 8)]
+    for axis, kind, face in _INCIDENCES:
+        if axis == 0:  # nothing comes before these, so they pair off wherever both are present
+            ahead = face + _AHEAD
+            for cell, other, cut, whole in (
+                (kind, ahead, _FACE_ROWS, _COFACE_ROWS),
+                (ahead, kind, _COFACE_ROWS, _FACE_ROWS),
+            ):
+                program += [(_SET_WITHOUT, row + cell, _PRESENT + cell, _PRESENT + other, _STAY, 1) for row in cut]
+                program += [(_SET, row + cell, _PRESENT + cell, _PRESENT + cell, _STAY, 1) for row in whole]
+            continue
         program += [
             (_CLEAR, _UP + kind, _NO_FACE_YET + kind, _NO_COFACE_YET + face, axis, 1),
             (_CLEAR, _DOWN + face, _NO_COFACE_YET + face, _NO_FACE_YET + kind, axis, -1),

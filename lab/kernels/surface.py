@@ -63,6 +63,12 @@ def _nibble(word: Word, x: Word, place: int) -> Word:
     return (word >> x & np.uint64(15)) << np.uint64(4 * place)
 
 
+@helper
+def _first_two(row: Words, i: Word, place: int) -> Word:
+    """The voxels of a word's first block. Rows end in background, so the word before may be another row's."""
+    return _nibble(from_left(row[i], row[i - ONE] if i else ZERO) & np.uint64(3), ZERO, place)
+
+
 @kernel
 def _area(planes: Words, row_length: int, elements: Words, excluded: Words, threes: Areas, scratch: Words) -> float:
     """The words that have elements left are listed, and give up three in each round, which needs no branches."""
@@ -80,11 +86,7 @@ def _area(planes: Words, row_length: int, elements: Words, excluded: Words, thre
         for k in range(count):
             i = places[k]
             if chosen[i] & ONE:  # this block begins in the word before
-                code = ZERO
-                for row in range(4):
-                    words = planes[z + (row >> 1), row_length * (row & 1) :]
-                    code |= _nibble(from_left(words[i], words[i - ONE] if i else ZERO), ZERO, row)
-                area += threes[code]
+                area += threes[_first_two(a, i, 0) | _first_two(b, i, 1) | _first_two(c, i, 2) | _first_two(d, i, 3)]
             places[left], rests[left] = i, chosen[i] >> ONE
             left += np.uint64(chosen[i] > ONE)
         count = left

@@ -80,7 +80,7 @@ class Tunnels:
         edges &= ~_joining(between, between.critical[edges], parts)
         columns, pivots, _ = _reduce(between, _coboundaries(between, between.critical[edges]), outside.down)
         is_cut, lengths = pivots == _NO_PIVOT, np.diff(columns.bounds)
-        rings = Chains(np.r_[0, np.cumsum(lengths[is_cut])], columns.squares[np.repeat(is_cut, lengths)] - _OUTSIDE)
+        rings = Chains(np.append(0, np.cumsum(lengths[is_cut])), columns.squares[np.repeat(is_cut, lengths)] - _OUTSIDE)
         closings = _reduce(outside, rings, outside.down, after=self._filled).pivots[len(self._filled.pivots) :]
         return np.sort(closings)
 
@@ -123,7 +123,7 @@ def _reduce(pairing: Pairing, given: Chains, outside: Words, after: Reduction | 
     empty = np.zeros(0, np.int64)
     after = after or Reduction(Chains(np.zeros(1, np.int64), empty), empty, np.full(len(pairing.critical), -1))
     first, more = len(after.pivots), np.empty(len(given.bounds) - 1, np.int64)
-    bounds, pivots, owners = np.r_[after.columns.bounds, more], np.r_[after.pivots, more], after.owners.copy()
+    bounds, pivots, owners = np.append(after.columns.bounds, more), np.append(after.pivots, more), after.owners.copy()
     stored, done, room = after.columns.squares, first, min(4096 + 4 * len(given.squares), _MOST_STORED)
     most = max(_MOST_STORED, 64 * pairing.up.shape[1])
     while done < len(pivots):

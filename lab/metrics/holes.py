@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..kernels.bits import BitMask
-from ..kernels.components import label
+from ..kernels.components import Components, label
 from ..kernels.threads import cached
 from ..kernels.topology import Topology
 from ..kernels.tunnels import Tunnels
@@ -49,18 +49,20 @@ class LabelTile(Topology):
         """(n, 3): voxels of `union`, with one at least in each component in which a loop of the label is not filled."""
         if self.betti[1] > _MOST_BOXES:
             return self.components.first_voxels
-        boxes, wide = self._holes
-        tunnels = Tunnels(boxes.cut_out(union))
-        if not len(tunnels.squares):
+        boxes, own, wide = self._holes
+        row = Topology(boxes.cut_out(union))
+        if not row.betti[1]:
             return wide
-        return np.concatenate([wide, boxes.put_back(tunnels.voxels[tunnels.from_within(boxes.cut_out(self.mask))])])
+        tunnels = Tunnels(row.components)
+        return np.concatenate([wide, boxes.put_back(tunnels.voxels[tunnels.from_within(own)])])
 
     @cached
-    def _holes(self) -> tuple[Boxes, Indices]:
-        """Boxes around the tunnels, and a voxel at each tunnel whose loop is too wide for them."""
+    def _holes(self) -> tuple[Boxes, Components, Indices]:
+        """Boxes around the tunnels, the label in them, and a voxel at each tunnel whose loop is too wide for them."""
         tunnels, near = Tunnels(self.components), BitMask.empty(self.mask.shape)
         cube = ~BitMask.empty((2 * _REACH + 1,) * 3)
         for position in tunnels.positions:
             near.paste(cube, position - _REACH)
         corners, ends = label(near, 6).boxes.transpose(1, 0, 2)
-        return Boxes(corners, ends - corners), tunnels.voxels[~tunnels.from_within(self.mask & near)]
+        boxes = Boxes(corners, ends - corners)
+        return boxes, label(boxes.cut_out(self.mask), 6), tunnels.voxels[~tunnels.from_within(self.mask & near)]

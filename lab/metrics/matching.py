@@ -58,16 +58,21 @@ class Matching:
 
     def matched_tunnels(self) -> Indices:
         """Where those of the union's tunnels close that both sides have."""
-        holed = np.zeros(self.union.components.count, np.bool_)
-        holed[self.union.components.at(self.label.open_tunnels(self.union.mask))] = True
+        parts = self.union.components
+        holed = np.zeros(parts.count, np.bool_)
+        holed[parts.at(self.label.open_tunnels(parts.mask))] = True
         if not holed.any():
             return np.empty((0, 3), np.int64)
-        # Each component's tunnels close where they would if it were alone.
-        tunnels = Tunnels(self.union.components if holed.all() else self.union.components.select(holed))
-        matched = tunnels.from_within(self.label.components)
-        if matched.any():
-            matched &= tunnels.from_within(self.predicted.components)
-        return np.asarray(tunnels.positions[matched])
+        # A component's tunnels close where they would if it were alone, in any box that holds the plane behind it.
+        corner = np.maximum(parts.boxes[holed, 0].min(axis=0) - [1, 0, 0], 0)
+        shape = parts.boxes[holed, 1].max(axis=0) - corner
+        union = Topology(parts.select(holed).window(corner, shape))
+        tunnels, unmatched = Tunnels(union.components), np.empty(0, np.int64)
+        for side in self.predicted, self.label:
+            unmatched = np.union1d(unmatched, tunnels.squares_not_from(union.mask & side.mask.window(corner, shape)))
+            if len(unmatched) == union.betti[1]:
+                return np.empty((0, 3), np.int64)
+        return np.asarray(tunnels.positions[~np.isin(tunnels.squares, unmatched, kind="sort")] + corner)
 
     def matched_cavities(self) -> Indices:
         """The last voxel of each cavity of the union that is the last one inside a cavity of each side."""
