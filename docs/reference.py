@@ -14,13 +14,14 @@ from typing import Any
 import sheetlab
 
 SECTIONS = {
-    "Arrays": "read show score Scorer Meter locate_faults trace_sheets open_submission",
+    "Arrays": "read show score Scorer Meter whole_sheets locate_faults trace_sheets open_submission",
     "Strategies": "load_strategy Strategy Step list_strategies list_operations operation Range",
-    "Commands": "score_cases analyze audit sweep rerank build_report recommend apply sheets ingest predict demo",
+    "Commands": "score_cases analyze audit sweep rerank build_report recommend apply export_sheets ingest predict demo",
     "Results": "Score Run",
     "Errors": "SheetlabError InputError",
 }
 RESULTS = (
+    "api.sheets.Sheets sheets.table.Sheet sheets.surfaces.Surface metrics.whole_sheets.WholeSheets "
     "analysis.comparison.Comparison analysis.comparison.StrategyScores metrics.bootstrap.Gain "
     "analysis.description.Analysis analysis.audit.Audit analysis.audit.AuditedLabel sheets.mending.LabelFault "
     "sheets.faults.Fault plans.plan.Plan api.apply.Applied api.arrays.Submission"

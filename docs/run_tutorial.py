@@ -26,7 +26,7 @@ def install(scratch: Path) -> Path:
 
 def wrapped(line: str) -> str:
     """Sentences are broken to fit the page. Tables are not."""
-    return textwrap.fill(line, 110) if line.endswith(".") else line.rstrip()
+    return textwrap.fill(line, 110, break_on_hyphens=False) if line.endswith(".") else line.rstrip()
 
 
 def main() -> None:
