@@ -24,6 +24,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 SHELL_SYNTAX = re.compile(r"[|<>$*&;]")
+# All 24 would take a minute. docs/run_tutorial.py runs the page as it is typed.
+FEWER_TUTORIAL_CASES = "number in range(26)", "number in range(21, 26)"
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -82,7 +84,7 @@ def test_examples_run(page, example_folder, tmp_path):
     if not (program := as_program(page)):
         pytest.skip("no examples")
     folder = shutil.copytree(example_folder, tmp_path / "work")
-    (tmp_path / "page.py").write_text(PRELUDE + program, encoding="utf-8")
+    (tmp_path / "page.py").write_text(PRELUDE + program.replace(*FEWER_TUTORIAL_CASES), encoding="utf-8")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = {**os.environ, "PATH": path, "PYTHONPATH": str(folder)}
     result = subprocess.run(
