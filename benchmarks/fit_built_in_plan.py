@@ -15,10 +15,12 @@ from sheetlab.plans.training import Example, train, verdict
 from sheetlab.search.trials import guarded_score
 from sheetlab.simulate import simulate_case
 from sheetlab.strategy.cache import StepCache
-from sheetlab.strategy.catalogue import named_strategies
+from sheetlab.strategy.catalogue import named_strategy
 from sheetlab.workers.pool import map_cases
 
-CASES, SIZE, FIRST_SEED = 135, 112, 900_000
+CASES, STRAIGHT, SIZE, FIRST_SEED = 162, 27, 112, 900_000
+MODELS = ("clean", "thick", "broken")
+CANDIDATES = ("default", "raw")
 
 
 def as_it_is(probabilities, label, rng):
@@ -67,16 +69,24 @@ def patchy(probabilities, label, rng):
     return np.where(missing, probabilities / 5, probabilities), label
 
 
+def straight(probabilities, label, rng):
+    """One slice all the way through. Its gaps and bridges make no tunnel, so it looks more faultless than it is."""
+    z = rng.integers(3, SIZE - 3)
+    plane = probabilities[z] > 0.5 if rng.random() < 0.5 else probabilities[z]
+    return np.tile(plane, (SIZE, 1, 1)), np.tile(label[z], (SIZE, 1, 1))
+
+
 VARIATIONS = (as_it_is, already_cut, turned, folded, noisy, timid, faultless, crumpled, patchy)
 
 
 def example(seed: int) -> Example:
     rng = np.random.default_rng(seed)
-    vary = VARIATIONS[seed % len(VARIATIONS)]
-    varied, label = vary(*simulate_case(seed, SIZE, rng.uniform(-2.5, 2.5)), rng)
+    vary = VARIATIONS[seed % len(VARIATIONS)] if seed < FIRST_SEED + CASES - STRAIGHT else straight
+    model = MODELS[seed // len(VARIATIONS) % len(MODELS)]
+    varied, label = vary(*simulate_case(seed, SIZE, rng.uniform(-2.5, 2.5), model), rng)
     probabilities = np.ascontiguousarray(varied, np.float32)
     cache, scorer = StepCache(lambda _: probabilities), Scorer(np.ascontiguousarray(label))
-    masks = {name: cache.run(strategy).mask for name, strategy in named_strategies().items()}
+    masks = {name: cache.run(named_strategy(name)).mask for name in CANDIDATES}
     scores = {name: scorer(mask) for name, mask in masks.items()}
     return Example(
         prediction=prediction_features(probabilities),
@@ -89,7 +99,7 @@ def example(seed: int) -> Example:
 def main() -> None:
     seeds = {f"seed {seed}": seed for seed in range(FIRST_SEED, FIRST_SEED + CASES)}
     examples = list(map_cases(example, seeds, description="Simulating").values())
-    plan = train(examples, dict.fromkeys(named_strategies(), 0.0))
+    plan = train(examples, dict.fromkeys(CANDIDATES, 0.0), single_best="default")
     said = verdict(plan, f"{CASES} simulated cases")
     said += " A sweep on your own cases, given as --run, is a better guide."
     data = {"format": FORMAT, "verdict": said, "single_best": plan.single_best}

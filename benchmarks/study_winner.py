@@ -21,7 +21,7 @@ from sheetlab.volumes.cases import find_cases
 
 from .replay import ScoreTable, Volumes, write_crops
 
-CROP, SEEDS = 96, 5
+CROP = 96
 UNSEEN_PLACES = ((0.2, 0.2, 0.2), (0.2, 0.8, 0.8), (0.8, 0.2, 0.8), (0.8, 0.8, 0.2))
 
 
@@ -53,6 +53,7 @@ def twice_the_resolution(probabilities: np.ndarray, label: np.ndarray) -> Volume
 class Problem:
     models: tuple[str, ...]
     change: object = unchanged
+    seeds: int = 5
     trials: int = 48
     by_hand: dict[str, float] = field(default_factory=dict)
     """The values of `refit_sheets` that undo the change."""
@@ -61,10 +62,10 @@ class Problem:
 PROBLEMS = {
     "thin": Problem(("thin",)),
     "thick": Problem(("thick",)),
-    "both": Problem(("thin", "thick")),
-    "dim": Problem(("thin",), dim, 64),
-    "thicker-labels": Problem(("thin",), thicker_labels, 64, {"thickness": 7}),
-    "twice-the-resolution": Problem(("thin",), twice_the_resolution, 64, {"thickness": 6}),
+    "both": Problem(("thin", "thick"), seeds=3),
+    "dim": Problem(("thin",), dim, 3, 64),
+    "thicker-labels": Problem(("thin",), thicker_labels, 5, 64, {"thickness": 7}),
+    "twice-the-resolution": Problem(("thin",), twice_the_resolution, 3, 64, {"thickness": 6}),
 }
 
 
@@ -96,7 +97,7 @@ def study(name: str, data: Path, scratch: Path) -> None:
     tests = [cases_of(problem, data, scratch / name / str(n), place)[1] for n, place in enumerate(UNSEEN_PLACES)]
     ids = [case.id for case in find_cases(*paths.values())]
     by_hand = Strategy("", (Step.of("refit_sheets", **problem.by_hand), Step.of("repair_tunnels")))
-    for seed in range(SEEDS):
+    for seed in range(problem.seeds):
         order = np.random.default_rng(seed).permutation(ids).tolist()
         unseen, seen = order[: len(ids) // 3], order[len(ids) // 3 :]
 

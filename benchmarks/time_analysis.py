@@ -52,7 +52,7 @@ def cross_validated(run: sheetlab.Run) -> tuple[Sequence[float], ...]:
     seconds = dict.fromkeys(examples[0].scores, 0.0)
     scores = []
     for training, testing in folds(examples):
-        plan = train(training, seconds)
+        plan = train(training, seconds, single_best=next(iter(seconds)))
         scores += [(e.scores[plan.single_best], e.scores[pick(plan, e)], max(e.scores.values())) for e in testing]
     return tuple(zip(*scores, strict=True))
 

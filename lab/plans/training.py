@@ -21,6 +21,7 @@ Array = NDArray[np.float64]
 MOST_STRATEGIES = 4
 
 _PENALTY = 3.0  # of the ridge regression, on signals of unit spread
+_LARGEST_GAIN = 0.1  # or the fit would go to how badly a strategy loses, where the choice is plain anyway
 _DIGITS = 5
 _FOLDS = 20
 _FEWEST_TO_FIT = 3
@@ -49,7 +50,8 @@ def fit_chooser(examples: Sequence[Example], strategies: Sequence[str]) -> Choos
     scores = np.array([[example.objectives[name] for name in strategies] for example in examples])
     outputs = np.array([[_read(OUTPUT_SIGNALS, example.outputs[name]) for name in strategies] for example in examples])
     predictions = np.array([_read(PREDICTION_SIGNALS, example.prediction) for example in examples])
-    gains, differences = scores[:, 1:] - scores[:, :1], outputs[:, 1:] - outputs[:, :1]
+    gains = np.clip(scores[:, 1:] - scores[:, :1], -_LARGEST_GAIN, _LARGEST_GAIN)
+    differences = outputs[:, 1:] - outputs[:, :1]
     usual = predictions.mean(axis=0)
 
     # Each strategy's means are taken out, so that its offset bears no penalty.
