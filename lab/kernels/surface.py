@@ -32,10 +32,11 @@ def areas_of_threes(areas: Areas) -> Areas:
 class Surface:
     def __init__(self, mask: BitMask) -> None:
         depth, height, width = mask.shape
-        voxels = mask.window((-1, -1, 0), (depth + 2, height + 2, width + 1)).words
-        self._planes, self._length = voxels.reshape(depth + 2, -1), voxels.shape[2]
-        self.elements = BitMask(np.empty((depth + 1, height + 1, self._length), np.uint64), width + 1)
-        _elements(self._planes, self._length, self.elements.words.reshape(depth + 1, -1))
+        self._length = length = width // 64 + 1
+        self._planes = np.empty((depth + 2, (height + 2) * length), np.uint64)
+        self._planes[[0, -1]] = 0
+        self.elements = BitMask(np.empty((depth + 1, height + 1, length), np.uint64), width + 1)
+        _elements(mask.words, self._planes, length, self.elements.words.reshape(depth + 1, -1))
 
     def area(self, threes: Areas, without: BitMask | None = None) -> float:
         """The area of the elements, or of those that are not in `without`."""
@@ -47,9 +48,17 @@ class Surface:
 
 
 @kernel
-def _elements(planes: Words, row_length: int, elements: Words) -> None:
-    # Rows end in a bit of background, so a plane can be shifted as if it were one long row.
+def _elements(words: Words, planes: Words, row_length: int, elements: Words) -> None:
+    """Also fills `planes` with the mask, between rows of background."""
     for z in range(len(elements)):
+        if z < len(words):
+            source, padded = words[z], planes[z + 1]
+            for i in range(len(padded)):
+                padded[i] = ZERO
+            for w in range(source.shape[1]):
+                for y in range(source.shape[0]):
+                    padded[np.uint64((y + 1) * row_length + w)] = source[y, w]
+        # Rows end in a bit of background, so a plane can be shifted as if it were one long row.
         a, b, c, d, target = planes[z], planes[z, row_length:], planes[z + 1], planes[z + 1, row_length:], elements[z]
         some_before = all_before = ZERO
         for i in range(len(target)):
@@ -72,12 +81,13 @@ def _first_two(row: Words, i: Word, place: int) -> Word:
 @kernel
 def _area(planes: Words, row_length: int, elements: Words, excluded: Words, threes: Areas, scratch: Words) -> float:
     """The words that have elements left are listed, and give up three in each round, which needs no branches."""
-    places, rests, chosen = scratch[0], scratch[1], scratch[2]
+    places, rests = scratch[0], scratch[1]
     total = 0.0
     for z in range(len(elements)):
         a, b, c, d = planes[z], planes[z, row_length:], planes[z + 1], planes[z + 1, row_length:]
-        for j in range(len(chosen)):
-            chosen[j] = elements[z, j] & ~excluded[z, j] if len(excluded) else elements[z, j]
+        chosen = scratch[2] if len(excluded) else elements[z]
+        for j in range(len(chosen) if len(excluded) else 0):
+            chosen[j] = elements[z, j] & ~excluded[z, j]
         area, count = 0.0, ZERO
         for j in range(len(chosen)):
             places[count] = j

@@ -57,7 +57,8 @@ def euler_characteristic(mask: BitMask) -> int:
 def count_cavities(mask: BitMask) -> int:
     """Without labelling the background: it is only flooded from the few voxels that could be a cavity's first."""
     depth, height, length = mask.words.shape
-    planes, flooded = np.zeros((2, (height + 2) * length), np.uint64), np.zeros((3, mask.words.size), np.uint64)
+    planes, flooded = np.zeros((2, (height + 2) * length), np.uint64), np.empty((3, mask.words.size), np.uint64)
+    flooded[:2] = 0
     seeds = np.empty((depth, height * length), np.uint64)
     _find_seeds(mask.words.reshape(seeds.shape), length, planes, seeds)
     return _flood(mask.words, mask.width, seeds.reshape(-1), flooded, np.empty((2, mask.words.size), np.int64))
@@ -133,7 +134,7 @@ def _flood(words: Words, width: int, seeds: Words, flooded: Words, lists: Indice
                         break
                     if fresh:
                         if not current[j]:
-                            visited[reached], reached = j, reached + 1
+                            visited[reached], reached, waiting[j] = j, reached + 1, ZERO
                         if not waiting[j]:
                             stack[stacked], stacked = j, stacked + 1
                         current[j] |= fresh
@@ -141,7 +142,7 @@ def _flood(words: Words, width: int, seeds: Words, flooded: Words, lists: Indice
             cavities += enclosed
             for k in range(reached):
                 earlier[visited[k]] |= current[visited[k]]
-                current[visited[k]] = waiting[visited[k]] = ZERO
+                current[visited[k]] = ZERO
     return cavities
 
 

@@ -16,7 +16,7 @@ from ..kernels.tunnels import Tunnels
 from ..kernels.words import Indices
 
 _REACH = 12  # how far a box extends from the rim of its hole
-_MOST_BOXES = 64  # with more, the boxes are a large part of the tile, and some tunnel is open anyway
+_MOST_BOXES = 20  # with more, some tunnel is nearly always open, and the boxes only add to the work
 
 
 @dataclass(frozen=True)
