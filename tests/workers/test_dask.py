@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 from functools import partial
 
+import dask
 import psutil
 import pytest
 from processes import wait_until
@@ -18,6 +19,13 @@ from sheetlab.workers import cluster
 from sheetlab.workers.pool import Job, map_cases, open_pool
 
 scheduler, start_worker = test_cluster.scheduler, test_cluster.start_worker
+
+
+@pytest.fixture(autouse=True)
+def no_stealing():
+    """Dask would move a case to a worker that is idle for a moment, which is wanted, but depends on timing."""
+    with dask.config.set({"distributed.scheduler.work-stealing": False}):
+        yield
 
 
 def test_blocks_are_plain_tasks_also_on_a_late_worker_and_cases_stay_put(scheduler, start_worker, monkeypatch):
@@ -35,6 +43,7 @@ def test_blocks_are_plain_tasks_also_on_a_late_worker_and_cases_stay_put(schedul
             jobs = [Job(case, [os.getpid]) for case in cases]
             return {cases[position]: pid for position, _, pid in pool.run(jobs)}
 
+        assert "stealing" not in scheduler.scheduler.extensions
         first = serving("abcd")
         assert len(set(first.values())) == 4
         assert [serving(cases) for cases in ("dcba", "badc", "abcd")] == [first] * 3
