@@ -17,7 +17,7 @@ import sheetlab
 from sheetlab.cli.catalogue import describe
 
 DOCS = Path(__file__).parent
-STUB = DOCS.parent / "lab" / "ops.pyi"
+STUB = DOCS.parent / "lab" / "ops" / "__init__.pyi"
 GENERATED = re.compile(r"(?<=<!-- generated -->\n)(.*)(?=<!-- end -->)", re.DOTALL)
 SMALLEST_GAIN = 0.002
 TITLES = {"closure": "Thickness and closure", "separation": "Merging and separation"}
@@ -64,7 +64,7 @@ def operations_stub() -> str:
     lines = [
         "# Written by `python docs/regenerate.py operations`. Do not edit it.",
         "from typing import Literal\n\nfrom numpy.typing import ArrayLike\n",
-        "from .kernels.bits import Mask, Probabilities\n",
+        "from ..kernels.bits import Mask, Probabilities\n",
     ]
     for operation in sheetlab.list_operations():
         function = getattr(sheetlab.ops, operation.name)
@@ -146,7 +146,7 @@ def rewrite(page: str, text: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(dest="part", required=True)
-    parts.add_parser("operations", help="the table in operations.md, and lab/ops.pyi")
+    parts.add_parser("operations", help="the table in operations.md, and the stub in lab/ops/")
     parts.add_parser("pictures", help="the pictures in operations.md and python.md")
     parts.add_parser("api", help="api.md")
     parts.add_parser("strategies", help="the table in strategies.md").add_argument(
@@ -165,7 +165,9 @@ def main() -> None:
     elif arguments.part == "strategies":
         rewrite("strategies.md", strategies_table(arguments.data))
     elif generated("operations.md") != operations_table() or STUB.read_text(encoding="utf-8") != operations_stub():
-        sys.exit("docs/operations.md or lab/ops.pyi is out of date: run `python docs/regenerate.py operations`")
+        sys.exit(
+            "docs/operations.md or the stub in lab/ops/ is out of date: run `python docs/regenerate.py operations`"
+        )
     elif re.findall(r"\n\| `(\w+)`", generated("strategies.md")) != [s.name for s in sheetlab.list_strategies()]:
         sys.exit("docs/strategies.md is out of date: run `python docs/regenerate.py strategies DATA`")
     elif not set(sheetlab.__all__) - DESCRIBED_BY_HAND <= set(re.findall(r"\n### (\w+)", generated("api.md"))):

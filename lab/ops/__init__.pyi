@@ -3,7 +3,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from .kernels.bits import Mask, Probabilities
+from ..kernels.bits import Mask, Probabilities
 
 def threshold(
     probabilities: ArrayLike,
