@@ -1,114 +1,116 @@
-"""Topology repair: its speed and memory, its cross-validated score, and how it stands up to other inputs."""
+"""Repair: its speed and memory, and its score and whole sheets on hard cases, real sections and altered inputs."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from scipy import ndimage
 
 import sheetlab
-from sheetlab.kernels.bits import BitMask
-from sheetlab.kernels.components import label
-from sheetlab.kernels.filters import gaussian
+from sheetlab.kernels.threads import limit_threads
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.cases import find_cases
 
-from .harness import Bench
+from .harness import Bench, run_python
 
-RIVALS = ("raw", "median_vote")
-SEARCHES = {
-    # Drawn from the operations' ranges, so that the shipped values get no head start.
-    "repair": {"steps": ["refit_sheets", {"repair_tunnels": {"tiles": True}}], "trials": 8},
-    "published recipes": {"families": ["published"], "trials": 48},
-}
+Pair = tuple[np.ndarray, np.ndarray]
+RIVALS = ("raw", "public_notebook", "median_vote", "first_place")
 
 
 def run(bench: Bench) -> None:
-    speed(bench)
+    default = sheetlab.load_strategy("default")
+    for model in ("thin", "thick"):
+        case = bench.hard_case(model)
+        probabilities = case.load_probabilities()
+        bench.call(f"`default`, hard {model}", lambda p=probabilities: default(p), target=1 / 25)
+    bench.threads("`default`, hard thick", lambda: default(probabilities))
+    arguments = "apply", case.paths[0], "--strategy", "default", "--out", bench.scratch / "repaired.tif"
+    usage = run_python("-m", "sheetlab", *arguments, OMP_NUM_THREADS="1")
+    bench.row(
+        "`apply --strategy default`, hard thick, one thread", usage.seconds, note=f"{usage.peak_megabytes:.0f} MB"
+    )
 
-
-def run_long(bench: Bench) -> None:
-    other_inputs(bench)
-    thick_geometry(bench)
-    cross_validation(bench)
-
-
-def speed(bench: Bench) -> None:
-    default, (probabilities, _) = sheetlab.load_strategy("default"), bench.case
+    probabilities, _ = bench.case
     small = probabilities[:64, :64, :64].copy()
-    bench.call("`default`", lambda: default(probabilities), target=1 / 10)
+    bench.call("`default`", lambda: default(probabilities))
     bench.call("`default`, 64 cubed", lambda: default(small))
     bench.call("`repair_in_place`", lambda: sheetlab.load_strategy("repair_in_place")(probabilities))
     bench.call("`locate_faults`", lambda: sheetlab.locate_faults(probabilities))
-    bench.call("`locate_faults`, 64 cubed", lambda: sheetlab.locate_faults(small))
-    first = sorted(bench.predictions.iterdir())[0]
-    out = bench.scratch / "repaired"
-    bench.command("`apply --strategy default`, one case", "apply", first, "--strategy", "default", "--out", out)
+    mirrored = np.pad(probabilities, [(0, n) for n in probabilities.shape], mode="symmetric")
+    started = time.perf_counter()
+    with limit_threads(1):
+        default(mirrored)
+    bench.row(f"`default`, mirrored to {len(mirrored)} cubed", time.perf_counter() - started)
 
 
-def other_inputs(bench: Bench) -> None:
-    """Every third case in each form, and cases of the demo's simulator."""
-    strategies = {name: sheetlab.load_strategy(name) for name in ("default", *RIVALS)}
-    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    seconds = defaultdict(list)
-    for form, probabilities, truth in _inputs(bench):
-        scorer = sheetlab.Scorer(truth)
-        for name, strategy in strategies.items():
+def run_long(bench: Bench) -> None:
+    """The tables of docs/repair.md. Real sections are used if a `real-sections` folder stands beside the hard cases."""
+    compare(bench, "the easy cases", pairs(bench.predictions, bench.labels), RIVALS)
+    for model in ("thin", "thick"):
+        compare(bench, f"hard {model}", pairs(*bench.hard(model)), RIVALS)
+        for form in (dim, as_mask, noisy):
+            compare(bench, f"hard {model}, every third, {form.__name__}", pairs(*bench.hard(model), form, step=3))
+        compare(bench, f"hard {model}, every third", pairs(*bench.hard(model), step=3))
+    for folder in sorted(bench.hard_data.parent.glob("real-sections/*")) if bench.hard_data else []:
+        folders = folder / "predictions", folder / "labels"
+        compare(bench, f"{folder.name} sections", pairs(*folders), RIVALS)
+        for form in (tilted, swapped):
+            compare(bench, f"{folder.name} sections, {form.__name__}", pairs(*folders, form))
+    for simulated in ("thick", "broken"):
+        cases = (simulate_case(seed, 192, model=simulated) for seed in range(100, 108))
+        compare(bench, f"the simulator's {simulated} model", cases)
+
+
+def pairs(predictions: Path, labels: Path, form: Callable[..., Pair] | None = None, step: int = 1) -> Iterable[Pair]:
+    for case in list(find_cases(predictions, labels))[::step]:
+        pair = case.load_probabilities(), case.load_label()
+        yield form(*pair) if form else pair
+
+
+def compare(bench: Bench, name: str, cases: Iterable[Pair], rivals: Iterable[str] = ("raw",)) -> None:
+    scores, whole, seconds = defaultdict(list), defaultdict(list), []
+    for probabilities, label in cases:
+        scorer = sheetlab.Scorer(label)
+        for strategy in (*rivals, "default"):
             started = time.perf_counter()
-            mask = strategy(probabilities)
-            if name == "default":
-                seconds[form].append(time.perf_counter() - started)
-            scores[form][name].append(scorer(mask).score)
-    for form, by_name in scores.items():
-        note = ", ".join(f"`{name}` {fmean(values):.3f}" for name, values in by_name.items())
-        bench.row(f"`default`, {form}", fmean(seconds[form]), note=note)
+            mask = sheetlab.load_strategy(strategy)(probabilities)
+            taken = time.perf_counter() - started
+            scores[strategy].append(scorer(mask))
+            whole[strategy].append(sheetlab.whole_sheets(mask, label))
+        seconds.append(taken)
+    notes = [
+        f"`{strategy}` {fmean(s.score for s in found):.4f}, SurfaceDice {fmean(s.surface_dice for s in found):.3f}, "
+        + "{} of {} whole".format(*np.sum(whole[strategy], axis=0))
+        for strategy, found in scores.items()
+    ]
+    least = min(ours.score - raw.score for ours, raw in zip(scores["default"], scores["raw"], strict=True))
+    bench.row(f"`default`, {name}", fmean(seconds), note=f"{'; '.join(notes)}; least gain over `raw` {least:+.3f}")
 
 
-def _inputs(bench: Bench) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    for case in list(find_cases(bench.predictions, bench.labels))[::3]:
-        probabilities, truth = case.load_probabilities(), case.load_label()
-        noise = np.random.default_rng(0).standard_normal(truth.shape, np.float32)
-        blotches = gaussian(noise, 2)
-        yield "as stored", probabilities, truth
-        yield "axes swapped", probabilities.transpose(2, 0, 1).copy(), truth.transpose(2, 0, 1).copy()
-        yield "white noise of 0.15", np.clip(probabilities + 0.15 * noise, 0, 1), truth
-        yield "blotches of 0.2", np.clip(probabilities + 0.2 / blotches.std() * blotches, 0, 1), truth
-        yield "continuous", np.clip(probabilities + 0.005 * noise, 0, 1), truth
-        yield "saturated", probabilities**8 / (probabilities**8 + (1 - probabilities) ** 8), truth
-        yield "binary", probabilities > 0.5, truth
-    for seed in range(100, 112):
-        yield "the demo's simulator, 128 cubed", *simulate_case(seed, 128, bias=1.5 * (seed % 3 - 1))
+def dim(probabilities: np.ndarray, label: np.ndarray) -> Pair:
+    return 0.4 * probabilities, label
 
 
-def thick_geometry(bench: Bench) -> None:
-    """Masks of real papyrus, where a `real-sheets` folder stands beside the data."""
-    if not (folder := bench.data.parent / "real-sheets" / "predictions").is_dir():
-        return
-    for case in find_cases(folder):
-        mask = case.load_probabilities() > 0.5
-        started = time.perf_counter()
-        result = sheetlab.load_strategy("default")(mask)
-        seconds = time.perf_counter() - started
-        old, new = (label(BitMask.pack(m), 26).to_array()[mask & result].astype(np.int64) for m in (mask, result))
-        joins = len(np.unique(old << 32 | new)) - len(np.unique(new))
-        note = f"SurfaceDice {sheetlab.score(result, mask).surface_dice:.3f} against its input, {joins} sheets joined"
-        bench.row(f"`default`, thick real sheets ({case.id})", seconds, note=note)
+def as_mask(probabilities: np.ndarray, label: np.ndarray) -> Pair:
+    return probabilities > 0.5, label
 
 
-def cross_validation(bench: Bench) -> None:
-    """Sweep on each half of the cases, and score the winner on the other half."""
-    data = {"predictions": bench.predictions, "labels": bench.labels}
-    ids = [case.id for case in find_cases(**data)]
-    raw = sheetlab.score_cases(**data)["raw"].mean.score
-    for name, search in SEARCHES.items():
-        started, scores = time.perf_counter(), []
-        for fold in (0, 1):
-            out = bench.scratch / f"{name}-{fold}"
-            config = {**search, "baselines": ["raw"], "holdout": 0, "shortlist": 1, "seed": fold}
-            sheetlab.sweep(config, out, cases=ids[fold::2], **data)
-            result = sheetlab.score_cases(**data, strategies=out / "best.yaml", cases=ids[1 - fold :: 2])
-            scores += result[result.best].cases.values()
-        score, dice = fmean(s.score for s in scores), fmean(s.surface_dice for s in scores)
-        note = f"{score:.3f} on the other half, {score - raw:+.3f} over `raw`; SurfaceDice {dice:.3f}"
-        bench.row(f"two sweeps of {name}, {search['trials']} trials each", time.perf_counter() - started, note=note)
+def noisy(probabilities: np.ndarray, label: np.ndarray) -> Pair:
+    noise = np.random.default_rng(0).standard_normal(label.shape, np.float32)
+    return np.clip(probabilities + 0.15 * noise, 0, 1), label
+
+
+def swapped(probabilities: np.ndarray, label: np.ndarray) -> Pair:
+    return probabilities.transpose(2, 0, 1).copy(), label.transpose(2, 0, 1).copy()
+
+
+def tilted(probabilities: np.ndarray, label: np.ndarray) -> Pair:
+    """Sheared by 16 degrees, so that no two slices are alike, and cut down to what is still known."""
+    shear = np.array([[1, 0, 0], [0.25, 1, 0], [0.15, 0, 1]])
+    shape = tuple((label.shape - (shear[:, 0] - [1, 0, 0]) * len(label)).astype(int))
+    label = ndimage.affine_transform(label, shear, output_shape=shape, order=0, mode="nearest")
+    label = np.pad(label[3:-3, 3:-3, 3:-3], 3, constant_values=2)
+    return ndimage.affine_transform(probabilities, shear, output_shape=shape, order=1, mode="nearest"), label

@@ -45,6 +45,6 @@ def run_long(bench: Bench) -> None:
         changes = [stitched - whole for whole, stitched in scores]
         note = (
             f"{fmean(whole for whole, _ in scores):.4f} in memory, {fmean(changes):+.4f} in windows"
-            f" ({'met' if abs(fmean(changes)) <= 0.02 else 'MISSED'}); each: {' '.join(f'{c:+.3f}' for c in changes)}"
+            f" ({'met' if fmean(changes) > -0.01 else 'MISSED'}); each: {' '.join(f'{c:+.3f}' for c in changes)}"
         )
         bench.row(f"seams of default, {name}", time.perf_counter() - started, note=note)

@@ -29,7 +29,7 @@ def stages(model: Model) -> None:
     probabilities, _ = simulate_case(SEED, SIZE, model=model)
     _, (first, second, third) = plt.subplots(1, 3, figsize=(10.5, 3.8), layout="constrained")
     show_components(first, probabilities > 0.5)
-    tracing = trace(probabilities, level=0.25, longest_gap=220, min_area=3000, stiffness=0.5)
+    tracing = trace(probabilities, level=0.25, longest_gap=280, min_area=3000, stiffness=0.5)
     positions = tracing.surfels.positions
     near = abs(positions[:, 0] - SIZE // 2) < 1.7
     second.imshow(probabilities[SIZE // 2], cmap="Greys", vmax=3)

@@ -11,7 +11,7 @@ from .jit import helper, kernel
 from .surfels import MOST_NEIGHBOURS, Cells, cell_of, insert, into_cells
 from .vectors import ORIGIN, Numbers, Vector, along, between, cross, dot, length, put, row, unit, value_at
 
-_CROWDING = 0.72  # of a step: no surfel is put nearer than this to another of its sheet
+_CROWDING = 0.63  # of a step: no surfel is put nearer than this to another of its sheet
 _GUIDED = 0.8  # the cosine between a surfel and the field, above which the field knows where the sheet goes
 _MEMORY = 4.5  # steps, over which a front forgets how far from its sheet's level it started
 _LEAST_AIR = 0.05  # of a step counts as air even inside a bundle
@@ -67,7 +67,7 @@ def grow(
     growth.origins[:count] = np.arange(count)
     queue, waiting = numbers[2], int(rim.sum())
     queue[:waiting] = np.flatnonzero(rim)
-    cells = into_cells(positions, (depth, height, width), 1.45 * step, capacity)
+    cells = into_cells(positions, (depth, height, width), 1.6 * step, capacity)
     guide = guide._replace(smooth=kernel_input(guide.smooth))
     count = _grow(growth, count, cells, guide, step, float(reach), queue, waiting, scalars[2])
     return Growth._make(array[:count].copy() for array in growth)

@@ -12,7 +12,7 @@ from .vectors import Numbers, along, between, dot, row, value_at
 
 _PARALLEL = 0.6  # the cosine between two surfels, below which neither lies on the other
 _SAMPLES = 14  # of the prediction along a normal
-_OVER_RELAXATION = 1.2
+_OVER_RELAXATION = 1.85  # a bundle is dozens of surfels wide, and would take hundreds of plain sweeps
 
 
 class Facing(NamedTuple):
@@ -144,8 +144,7 @@ def _sweep(
         everyone = (sweeps - 1 - sweep) % 3 == 0
         count = len(shifts) if everyone else len(forces.unsure)
         for turn in range(count):
-            i = turn if sweep & 1 else count - 1 - turn
-            i = i if everyone else forces.unsure[i]
+            i = turn if everyone else forces.unsure[turn]
             shift, level, degree = shifts[i], rises[i], 0
             while degree < MOST_NEIGHBOURS and neighbours[i, degree] >= 0:
                 level += shifts[np.uint32(neighbours[i, degree])]
@@ -175,4 +174,5 @@ def _sweep(
                     here = _up_to(sums, slot, reach, shift + 0.5)[0] - _up_to(sums, slot, reach, shift - 0.5)[0]
                     pull += forces.centring * here * (above[1] - below[1]) / (above[0] - below[0])
                     weight += forces.centring * here
-            shifts[i] = shift + _OVER_RELAXATION * (pull / weight - shift)
+            # The last sweeps are plain ones, to still the ripples that overshooting leaves.
+            shifts[i] = shift + (_OVER_RELAXATION if sweep < sweeps - 4 else 1.0) * (pull / weight - shift)

@@ -11,6 +11,7 @@ import numpy as np
 from .bits import BitMask, Shape
 from .filters import Floats
 from .jit import helper, kernel
+from .labelling import Runs, unite
 from .vectors import ORIGIN, Numbers, Vector, along, between, dot, put, row, unit
 from .words import ONE, Indices, Words
 
@@ -115,24 +116,42 @@ def _find_neighbours(
                         j = cells.following[j]
 
 
-def neighbours_among(neighbours: Numbers, kept: Indices) -> Numbers:
-    """The table for the `kept` surfels alone, numbered afresh."""
+def neighbours_among(neighbours: Numbers, kept: Indices, normals: Floats, sharpest: float) -> Numbers:
+    """The table for the `kept` surfels alone, numbered afresh, less the pairs whose cosine is under `sharpest`."""
     numbers = np.full(len(neighbours), -1, np.int32)
     numbers[kept] = np.arange(len(kept))
     result = np.full((len(kept), MOST_NEIGHBOURS), -1, np.int32)
-    _renumber(neighbours, numbers, result)
+    _renumber(neighbours, numbers, normals, float(sharpest), result)
     return result
 
 
 @kernel
-def _renumber(neighbours: Numbers, numbers: Numbers, result: Numbers) -> None:
+def _renumber(neighbours: Numbers, numbers: Numbers, normals: Floats, sharpest: float, result: Numbers) -> None:
     for i in range(len(neighbours)):
         count = 0
         for k in range(MOST_NEIGHBOURS if numbers[i] >= 0 else 0):
             j = neighbours[i, k]
-            if j >= 0 and numbers[j] >= 0:
+            if j >= 0 and numbers[j] >= 0 and dot(row(normals, i), row(normals, j)) >= sharpest:
                 result[numbers[i], count] = numbers[j]
                 count += 1
+
+
+def connected(neighbours: Numbers, kinds: Numbers) -> Numbers:
+    """For each surfel, the first of those that it reaches by way of neighbours of its own kind."""
+    roots = np.arange(len(neighbours), dtype=np.uint32)
+    _connect(neighbours, kinds, roots)
+    return roots.view(np.int32)
+
+
+@kernel
+def _connect(neighbours: Numbers, kinds: Numbers, roots: Runs) -> None:
+    for i in range(len(neighbours)):
+        for k in range(MOST_NEIGHBOURS):
+            j = neighbours[i, k]
+            if j > i and kinds[j] == kinds[i]:
+                unite(roots, np.uint64(i), np.uint64(j))
+    for i in range(len(roots)):
+        roots[i] = roots[roots[i]]
 
 
 def smoothed_normals(normals: Floats, neighbours: Numbers, rounds: int) -> Floats:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from ..kernels.bits import BitMask, Probabilities
+from ..kernels.components import label
 from ..kernels.morphology import ball, dilate
 from ..registry.operation import operation
 from ..registry.parameters import Range
@@ -12,6 +13,8 @@ from ..sheets.drawing import SMALLEST_SIDE, THINNEST, draw, traced_and_drawn
 from ..sheets.faults import find_faults
 from ..sheets.tracing import trace
 from ..sheets.tunnels import add_apart, marked, mend, views
+
+_SCRAP = 100  # voxels of a sheet that were cut off where it was pushed out of the mask
 
 MinArea = Annotated[int, Range(0, 10**6, search=(1000, 6000), step=1000)]
 
@@ -23,7 +26,7 @@ def refit_sheets(
     thickness: Annotated[float, Range(THINNEST, 16, search=(2.4, 7), step=0.2)] = 3.0,
     clearance: Annotated[float, Range(0, 16, search=(2, 7), step=1)] = 5.0,
     stiffness: Annotated[float, Range(0.01, 100, search=(0.1, 2), step=0.1)] = 0.5,
-    longest_gap: Annotated[int, Range(0, 400, search=(20, 220), step=50)] = 220,
+    longest_gap: Annotated[int, Range(0, 400, search=(40, 280), step=60)] = 280,
     min_area: MinArea = 3000,
 ) -> BitMask:
     """Trace each sheet, carry it through bundles and gaps along the layering, and redraw it apart from the others.
@@ -44,6 +47,8 @@ def separate_sheets(mask: BitMask, probabilities: Probabilities, min_area: MinAr
         return mask
     tracing = trace(probabilities * mask.unpack(), level=0, longest_gap=20, min_area=min_area, stiffness=0.5)
     claimed = mask & draw(tracing, thickness=tracing.scale.thickness + 2.5, clearance=1)
+    pieces = label(claimed, 26)
+    claimed = pieces.select(pieces.sizes >= _SCRAP)
     return add_apart(claimed, mask - claimed)
 
 

@@ -658,7 +658,7 @@ def refit_sheets(
     thickness: float = 3.0,
     clearance: float = 5.0,
     stiffness: float = 0.5,
-    longest_gap: int = 220,
+    longest_gap: int = 280,
     min_area: int = 3000,
 ) -> Mask:
     """Trace each sheet, carry it through bundles and gaps along the layering, and redraw it apart from the others.

@@ -7,7 +7,7 @@ from ..kernels.bits import Mask, Shape
 from ..kernels.filters import Floats
 from ..kernels.growth import Growth, Guide, grow, left_after_walking, where_fronts_meet
 from ..kernels.relaxation import find_facing
-from ..kernels.surfels import neighbours_among, outward_directions
+from ..kernels.surfels import connected, neighbours_among, outward_directions
 from ..kernels.vectors import Numbers, lengths, units, values_at
 from .layers import LayerField
 from .pieces import Rims, neighbours_of
@@ -19,13 +19,14 @@ _STRIP = 0.8  # of a sheet's surfels; a strip has more
 _SMALL_PIECE = 0.12  # of the usual piece's area
 _PLY = 1.4  # least spacings, within which a small piece may be a ply of the sheet beside it
 _FAINT = 0.3  # of the contrast: above it, the prediction says that something is there
-_STEP = 1.15  # strides between new surfels
+_STEP = 1.05  # strides between new surfels; any more, and two fronts could stop too far apart to be neighbours
 _ALONE = 11.0  # strides from anything that was seen, beyond which no layering supports a sheet
 _TO_A_FACE = 2.0  # strides of air that any sheet may cross to reach a face
 _TO_A_FACE_IF_BROKEN = 800.0  # further strides, times the share of the sheets that had to be bridged
 _DEEP = 3.0  # strides of air, past which a bridge is over a gap and not a hole
 _CROWDED = 0.6  # of the least spacing
 _BAY = 2.0  # a bay is filled if its shore is this many times as long as its mouth
+_CREASE = 0.7  # the cosine between two neighbours, below which moving one along its normal says nothing of the other
 _BULGE = 0.6
 
 
@@ -94,7 +95,7 @@ def fill_gaps(
     supported = _supported(grown, growth, neighbours, prediction, faint)
     open_edge = lengths(outward_directions(grown.positions, grown.normals, neighbours)) > 0.3
     kept = np.flatnonzero(_tidied(supported, growth.distances > 0, open_edge, neighbours))
-    return grown.take(kept), neighbours_among(neighbours, kept), growth.distances[kept]
+    return grown.take(kept), neighbours_among(neighbours, kept, grown.normals, _CREASE), growth.distances[kept]
 
 
 def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: Prediction, faint: float) -> Mask:
@@ -114,9 +115,15 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
     # What is bright beside another sheet's clear ridge belongs to that sheet.
     crowded = ((facing.gaps < _CROWDED * scale.spacing) & (grown.strengths[facing.partners] > CLEAR)).any(axis=1)
     bright = (values_at(prediction.smooth, grown.positions) > faint) & ~crowded
-    headings = units(grown.positions - grown.positions[growth.origins])
-    leaving = (_beyond(grown.positions, prediction.shape, -1) * headings > 0.3).any(axis=1)
-    leaving &= (growth.air < allowed_air) & (~crowded | (growth.distances < allowed_air))
+    origins = grown.positions[growth.origins]
+    faces = _beyond(grown.positions, prediction.shape, -1)
+    heading_out = faces * units(grown.positions - origins) > 0.3
+    # A front that starts beside a face only runs along it.
+    beside = (faces == _beyond(origins, prediction.shape, -2 * scale.stride)) & (growth.distances > 2.5 * scale.stride)[
+        :, None
+    ]
+    leaving = (heading_out & ~beside).any(axis=1)
+    leaving &= (growth.air < allowed_air) & (~crowded | (growth.air < _TO_A_FACE * scale.stride))
     return np.asarray(~new | bridging | on_the_way_to(leaving) | (bright & (growth.air < allowed_air)))
 
 
@@ -125,9 +132,7 @@ def _tidied(supported: Mask, new: Mask, open_edge: Mask, neighbours: Numbers) ->
     count = len(new)
     rows, columns = np.nonzero((neighbours >= 0) & new[:, None])
     others = neighbours[rows, columns]
-    alike = new[others] & (supported[rows] == supported[others])
-    graph = scipy.sparse.csr_array((np.ones(alike.sum(), np.bool_), (rows[alike], others[alike])), (count, count))
-    regions = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    regions = connected(neighbours, np.where(new, supported, 2).astype(np.int32))
     attached = np.bincount(regions[rows], ~new[others], count) > 0
     ashore = np.bincount(rows, supported[others], count) > 0
     shore, mouth = np.bincount(regions, ashore, count), np.bincount(regions, open_edge, count)

@@ -21,7 +21,7 @@ _ROUGHNESS = 0.02
 _LEVELNESS = 3.0  # how much it matters that the field is the same all over a piece
 _OUTLIER = 1.3  # strides from its piece's level, at which a surfel keeps half its weight
 _RATES = (0.3, 3.0)
-_ITERATIONS = 30
+_ITERATIONS = 40
 
 
 @dataclass(frozen=True)

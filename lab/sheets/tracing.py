@@ -7,7 +7,7 @@ import numpy as np
 from ..kernels.bits import Mask, Probabilities, Shape
 from ..kernels.filters import Floats
 from ..kernels.relaxation import Forces, find_facing, relax
-from ..kernels.surfels import MOST_NEIGHBOURS, fitted_normals, neighbours_among, smoothed_normals
+from ..kernels.surfels import MOST_NEIGHBOURS, connected, fitted_normals, neighbours_among, smoothed_normals
 from ..kernels.vectors import Numbers, dots, lengths, units
 from .gaps import choose_sheets, fill_gaps
 from .layers import LayerField, Layering
@@ -20,12 +20,13 @@ _ALONG_THE_LAYERS = 0.9  # the cosine between a surfel and the field
 _ROUGHLY_ALONG = 0.7
 _LARGE_PIECE = 100  # clear surfels
 _OVERRULING = 0.7  # the strength from which a surfel is believed against the field, as on a tight fold
-_STIFFNESS = 4.0  # the pull of a neighbour at a stiffness of 1; that of a clear ridge is 1
+_STIFFNESS = 5.0  # the pull of a neighbour at a stiffness of 1; that of a clear ridge is 1
+_INERTIA = 0.005  # the pull of the place that the field gave a surfel, so that none drifts freely
 _FLANK_WEIGHT = 0.3
-_PUSH, _CENTRING = 0.5, 0.5
+_PUSH, _CENTRING = 0.5, 0.3
 _CLEAR_SPACING = 0.7  # of the least spacing, where both sheets are clear
 _BEND = 0.99  # the cosine by which smoothing may turn a clear ridge's normal
-_ROUNDS, _SWEEPS, _SMOOTHING = 3, 20, 5
+_ROUNDS, _SWEEPS, _SMOOTHING = 3, 25, 5
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,12 @@ def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_a
         return _no_sheets(surfels, prediction)
     surfels, neighbours, distances = fill_gaps(surfels, rim[sheets >= 0], field, prediction, longest_gap)
     surfels = _refine(surfels, neighbours, prediction, stiffness)
-    # A spike is a surfel that no ridge holds and that its neighbours could not bring into line.
+    # A fin is a few surfels that stand out of their sheet; a spike is one that no ridge holds in line.
+    parts = connected(neighbours, surfels.sheets)
     in_line = dots(surfels.normals, smoothed_normals(surfels.normals, neighbours, 1)) > _ALONG_THE_LAYERS
-    kept = np.flatnonzero((in_line & (neighbours[:, 1] >= 0)) | (surfels.strengths > CLEAR))
-    surfels, neighbours, distances = surfels.take(kept), neighbours_among(neighbours, kept), distances[kept]
+    kept = np.flatnonzero((np.bincount(parts)[parts] >= FEWEST_SURFELS) & (in_line | (surfels.strengths > CLEAR)))
+    neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
+    surfels, distances = surfels.take(kept), distances[kept]
     stride = prediction.scale.stride
     room = find_facing(surfels.positions, surfels.normals, surfels.sheets, prediction.shape, stride).gaps.min(axis=1)
     return Tracing(prediction.shape, prediction.scale, surfels, neighbours, distances > 1.5 * stride, room)
@@ -140,7 +143,8 @@ def _refine(surfels: Surfels, neighbours: Numbers, prediction: Prediction, stiff
         normals = _smoothed(normals, neighbours, clear, _SMOOTHING)
         facing = find_facing(positions, normals, surfels.sheets, prediction.shape, scale.stride)
         targets = dots(surfels.positions - positions, normals)
-        trust = weights / (1 + (targets / np.float32(scale.unit)) ** 2)
+        # A weak ridge that the smooth sheet has left was an outlier. A clear one keeps its hold.
+        trust = weights / (1 + ~clear * (targets / np.float32(scale.unit)) ** 2) + np.float32(_INERTIA)
         centring = _CENTRING / scale.contrast
         forces = Forces(targets, trust, _STIFFNESS * stiffness, spacings, _PUSH, unsure, scale.thickness, centring)
         shifts = relax(positions, normals, neighbours, facing, prediction.smooth, forces, _SWEEPS)

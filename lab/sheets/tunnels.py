@@ -1,5 +1,6 @@
 """Removing every tunnel and cavity of a mask: by a plug where one fits, and otherwise by a cut."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -31,19 +32,20 @@ def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
 
 def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[Box]) -> BitMask:
     """Leave no tunnel and no cavity in any of the boxes, without joining two 26-connected components."""
-    unsound = False
+    waiting: list[Box] = []
     for view in boxes:
-        parts = _faulty(mask.crop(view))
-        unsound |= parts.any()
-        if radius and parts.any():
-            mask = add_apart(mask, _placed(_plugged(parts, radius), view, mask.shape) - mask)
+        if (parts := _faulty(mask.crop(view))).any():
+            plugs = _placed(_plugged(parts, radius), view, mask.shape) - mask if radius else BitMask.empty(mask.shape)
+            mask = add_apart(mask, plugs)
+            waiting += [other for other in boxes if other not in waiting and (other == view or plugs.crop(other).any())]
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
-    while unsound:
-        unsound = False
-        for view in reversed(boxes):
-            if (parts := _faulty(mask.crop(view))).any():
-                mask -= _placed(_cuts(parts, probabilities[view]), view, mask.shape)
-                unsound = True
+    while waiting:
+        view = max(waiting, key=boxes.index)
+        waiting.remove(view)
+        if (parts := _faulty(mask.crop(view))).any():
+            cuts = _placed(_cuts(parts, probabilities[view]), view, mask.shape)
+            mask -= cuts
+            waiting += [other for other in boxes if other not in waiting and cuts.crop(other).any()]
     return mask
 
 
@@ -91,7 +93,7 @@ def _plugged(mask: BitMask, radius: int) -> BitMask:
     """The mask with the smallest plugs that will do, for those keep closest to the sheet."""
     faults = None
     for size in sorted({1, (radius + 1) // 2, radius}):
-        faults = _fault_voxels(mask) if faults is None else faults
+        faults = _fault_voxels(mask, radius) if faults is None else faults
         if not faults.any():
             break
         reach = 2 * size + 2
@@ -101,13 +103,31 @@ def _plugged(mask: BitMask, radius: int) -> BitMask:
     return mask
 
 
-def _fault_voxels(mask: BitMask) -> BitMask:
+def _fault_voxels(mask: BitMask, radius: int) -> BitMask:
     topology = Topology(mask)
-    tunnels = topology.betti[1]
-    if tunnels > _MOST_TUNNELS:
+    if topology.betti[1] > _MOST_TUNNELS:
         return mask
-    positions = [cavity_positions(topology), *([tunnel_positions(mask)] if tunnels else [])]
+    positions = [cavity_positions(topology), *_narrow_tunnels(mask, topology.betti[1], 2 * radius + 6)]
     return marked(np.concatenate(positions), mask.shape)
+
+
+def _narrow_tunnels(mask: BitMask, count: int, width: int) -> Iterator[Indices]:
+    """Positions that include those of the tunnels up to `width` across. The mask has `count` tunnels in all.
+
+    Counting tunnels is far quicker than locating them, so it narrows them down to small boxes first.
+    """
+    axis = int(np.argmax(mask.shape))
+    if not count:
+        return
+    if mask.shape[axis] <= 3 * width or mask.size < count * (3 * width) ** 3:
+        yield tunnel_positions(mask)
+        return
+    shape, step = np.array(mask.shape), np.eye(3, dtype=np.int64)[axis]
+    shape[axis] = (shape[axis] + width + 1) // 2
+    for corner in (0 * step, (mask.shape[axis] - shape[axis]) * step):
+        half = mask.window(corner.tolist(), shape.tolist())
+        for positions in _narrow_tunnels(half, Topology(half).betti[1], width):
+            yield positions + corner
 
 
 def membranes(mask: BitMask, radius: int, nearby: BitMask) -> BitMask:

@@ -81,8 +81,13 @@ def test_neighbours_are_the_near_surfels_of_the_same_sheet(seed):
     )
 
     kept = np.flatnonzero(np.random.default_rng(seed).random(len(near)) < 0.6).astype(np.int32)
-    left = {(kept[i], kept[j]) for i, j in pairs(surfels.neighbours_among(neighbours, kept))}
+    left = {(kept[i], kept[j]) for i, j in pairs(surfels.neighbours_among(neighbours, kept, normals, 0.9))}
     assert left == {pair for pair in pairs(neighbours) if set(pair) <= set(kept)}
+    assert not pairs(surfels.neighbours_among(neighbours, kept, normals, 1.1))
+
+    kinds = np.isin(np.arange(len(near)), kept).astype(np.int32)
+    parts = sparse.csgraph.connected_components(near & (sheets[:, None] == sheets) & (kinds[:, None] == kinds))[1]
+    assert np.array_equal(surfels.connected(neighbours, kinds), np.unique(parts, return_index=True)[1][parts])
 
 
 @given(seeds)
@@ -279,7 +284,8 @@ def test_relaxing_one_sheet_solves_its_linear_system(seed):
 @given(seeds)
 def test_two_sheets_are_pushed_to_their_spacing_or_share_out_a_slab(seed):
     positions, normals, sheets, places = planes(seed, [-1.5, 2.5])
-    pushed = places[:, 2] + relaxed(positions, normals, sheets, spacings=np.full(len(sheets), 7, "f"), push=0.5)[0]
+    spacings, weights = np.full(len(sheets), 7, "f"), np.full(len(sheets), 0.05, "f")
+    pushed = places[:, 2] + relaxed(positions, normals, sheets, spacings=spacings, push=1.0, weights=weights)[0]
     assert pushed[sheets == 1] - pushed[sheets == 0] == pytest.approx(7, abs=0.5)
     slab = np.clip(6.5 - abs(np.einsum("i,i...->...", normals[0], np.indices(SHAPE) - 14.5)), 0, 1).astype("f")
     centred = places[:, 2] + relaxed(positions, normals, sheets, slab, centring=1.0)[0]
