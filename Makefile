@@ -8,7 +8,7 @@ demo: .venv/base.installed
 	$(BIN)/sheetlab demo
 
 test: .venv/test.installed
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/test.installed .venv/lint.installed
 	$(BIN)/ruff check
