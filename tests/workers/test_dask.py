@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import partial
 
 import dask
+import distributed  # noqa: F401 (its defaults must be there before a setting is changed, or they go with it)
 import psutil
 import pytest
 from processes import wait_until
