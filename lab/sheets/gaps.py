@@ -1,7 +1,6 @@
 """Which groups of surfels are sheets, and where a sheet goes on although no ridge shows it."""
 
 import numpy as np
-import scipy
 
 from ..kernels.bits import Mask, Shape
 from ..kernels.filters import Floats
@@ -14,20 +13,22 @@ from .pieces import Rims, neighbours_of
 from .ridges import CLEAR, Prediction, Surfels
 
 _COVERAGE = 0.32  # of the usual share of its level set, that a sheet must be seen on
+_SMALLEST_LEVEL = 300  # square voxels; a level set in a corner is too small to measure
 _CORNER_RIM = 0.85  # of a small sheet's rim must lie on the volume's faces
-_STRIP = 0.8  # of a sheet's surfels; a strip has more
+_STRIP = 0.8  # a group with this share of its surfels on its rim is a strip, and no sheet
 _SMALL_PIECE = 0.12  # of the usual piece's area
 _PLY = 1.4  # least spacings, within which a small piece may be a ply of the sheet beside it
 _FAINT = 0.3  # of the contrast: above it, the prediction says that something is there
 _STEP = 1.05  # strides between new surfels; any more, and two fronts could stop too far apart to be neighbours
 _ALONE = 11.0  # strides from anything that was seen, beyond which no layering supports a sheet
 _TO_A_FACE = 2.0  # strides of air that any sheet may cross to reach a face
-_TO_A_FACE_IF_BROKEN = 800.0  # further strides, times the share of the sheets that had to be bridged
+_TO_A_FACE_IF_BROKEN = 1500.0  # further strides, times the share of the sheets that had to be bridged
 _DEEP = 3.0  # strides of air, past which a bridge is over a gap and not a hole
+_ACCIDENTS = 2
 _CROWDED = 0.6  # of the least spacing
 _BAY = 2.0  # a bay is filled if its shore is this many times as long as its mouth
 _CREASE = 0.7  # the cosine between two neighbours, below which moving one along its normal says nothing of the other
-_BULGE = 0.6
+_BULGE = 0.6  # keeps a bridge from swelling sideways: at 1 it would follow the shortest way alone
 
 
 def choose_sheets(
@@ -40,9 +41,8 @@ def choose_sheets(
     """
     scale, levels = prediction.scale, field.levels(surfels)
     areas = surfels.areas * scale.stride**2
-    coverage = np.minimum(
-        surfels.totals(areas) / np.maximum(field.areas(levels, prediction.shape), 300 * scale.unit**2), 1
-    )
+    level_areas = np.maximum(field.areas(levels, prediction.shape), _SMALLEST_LEVEL * scale.unit**2)
+    coverage = np.minimum(surfels.totals(areas) / level_areas, 1)
     chosen = coverage > _COVERAGE * np.median(coverage[surfels.sheets])
 
     near_face = _beyond(surfels.positions, prediction.shape, -3 * scale.stride - scale.thickness / 2).any(axis=1)
@@ -77,11 +77,7 @@ def fill_gaps(
     """
     scale, reach = prediction.scale, longest_gap * prediction.scale.unit / 2
     faint = scale.dark + _FAINT * scale.contrast
-    unseen = np.ones(field.values.shape, np.bool_)
-    unseen.flat[
-        np.ravel_multi_index(tuple(np.rint(surfels.positions / field.spacing).astype(int).T), unseen.shape, "clip")
-    ] = False
-    near = (_ALONE * scale.stride - scipy.ndimage.distance_transform_edt(unseen, field.spacing)).astype(np.float32)
+    near = _ALONE * scale.stride - field.distances_from(surfels.positions)
     guide = Guide(
         field.channels, float(field.spacing), near, field.levels(surfels), prediction.smooth, scale.dark, faint
     )
@@ -107,9 +103,9 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
         return np.asarray(left > np.maximum(_BULGE * growth.distances - 2 * scale.stride, 0))
 
     bridging = on_the_way_to(where_fronts_meet(growth, neighbours))
-    # The more a model breaks its sheets, the less it means that one of them ends.
-    broken = np.count_nonzero(bridging & (growth.air > _DEEP * scale.stride)) / np.count_nonzero(~new)
-    allowed_air = (_TO_A_FACE + _TO_A_FACE_IF_BROKEN * broken) * scale.stride
+    allowed_air = (
+        _TO_A_FACE + _TO_A_FACE_IF_BROKEN * _brokenness(grown, growth, bridging, scale.stride)
+    ) * scale.stride
 
     facing = find_facing(grown.positions, grown.normals, grown.sheets, prediction.shape, scale.stride)
     # What is bright beside another sheet's clear ridge belongs to that sheet.
@@ -119,12 +115,18 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
     faces = _beyond(grown.positions, prediction.shape, -1)
     heading_out = faces * units(grown.positions - origins) > 0.3
     # A front that starts beside a face only runs along it.
-    beside = (faces == _beyond(origins, prediction.shape, -2 * scale.stride)) & (growth.distances > 2.5 * scale.stride)[
-        :, None
-    ]
-    leaving = (heading_out & ~beside).any(axis=1)
+    beside = faces == _beyond(origins, prediction.shape, -2 * scale.stride)
+    far = growth.distances > 2.5 * scale.stride
+    leaving = (heading_out & ~(beside & far[:, None])).any(axis=1)
     leaving &= (growth.air < allowed_air) & (~crowded | (growth.air < _TO_A_FACE * scale.stride))
     return np.asarray(~new | bridging | on_the_way_to(leaving) | (bright & (growth.air < allowed_air)))
+
+
+def _brokenness(grown: Surfels, growth: Growth, bridging: Mask, stride: int) -> float:
+    """The share of the surface that had to be bridged. The more a model breaks its sheets, the less an end means."""
+    bridged = grown.totals(bridging & (growth.air > _DEEP * stride))
+    # A gap in one sheet or two is an accident, and says nothing of the model.
+    return float(np.sort(bridged)[:-_ACCIDENTS].sum() / np.count_nonzero(growth.distances == 0))
 
 
 def _tidied(supported: Mask, new: Mask, open_edge: Mask, neighbours: Numbers) -> Mask:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from ..kernels.bits import Shape
 from ..kernels.filters import Floats, gaussian
@@ -124,6 +125,12 @@ class LayerField:
         """The field's value on each sheet."""
         weights = surfels.strengths**2
         return surfels.totals(weights * self.at(surfels.positions)) / (surfels.totals(weights) + np.float32(1e-9))
+
+    def distances_from(self, positions: Floats) -> Floats:
+        """For each node, about how many voxels away the nearest of these positions is."""
+        nodes = np.ravel_multi_index(tuple(np.rint(positions / self.spacing).astype(int).T), self.values.shape, "clip")
+        empty = np.bincount(nodes, minlength=self.values.size).reshape(self.values.shape) == 0
+        return np.asarray(scipy.ndimage.distance_transform_edt(empty, self.spacing), np.float32)
 
     def areas(self, levels: Floats, shape: Shape) -> Floats:
         """The area of each of these level sets inside the volume, in square voxels, by the coarea formula."""

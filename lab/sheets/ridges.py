@@ -142,8 +142,9 @@ def _resolution(scale: Scale) -> float:
 def _scan(probabilities: Probabilities, level: float, unit: float) -> tuple[Prediction, Surfels]:
     smooth = gaussian(probabilities, unit)
     sample = smooth[::3, ::5, ::7].ravel()
-    dark = float(np.quantile(sample, 0.1))
-    bright = float(np.quantile(sample[sample >= (dark + sample.max()) / 2], 0.75))
+    # Not the maximum: one bright speck says nothing of a dim model's sheets.
+    dark, top = np.quantile(sample, [0.1, 0.998]).tolist()
+    bright = float(np.quantile(sample[sample >= (dark + top) / 2], 0.75))
     scale = Scale(dark, max(bright - dark, _DIMMEST), unit=unit)
 
     stride, lowest = scale.stride, dark + level * scale.contrast

@@ -6,27 +6,22 @@ import numpy as np
 
 from ..kernels.bits import Mask, Probabilities, Shape
 from ..kernels.filters import Floats
-from ..kernels.relaxation import Forces, find_facing, relax
-from ..kernels.surfels import MOST_NEIGHBOURS, connected, fitted_normals, neighbours_among, smoothed_normals
+from ..kernels.relaxation import find_facing
+from ..kernels.surfels import MOST_NEIGHBOURS, neighbours_among
 from ..kernels.vectors import Numbers, dots, lengths, units
 from .gaps import choose_sheets, fill_gaps
 from .layers import LayerField, Layering
 from .ordering import join
 from .pieces import FEWEST_SURFELS, Rims, find_pieces
+from .refining import in_line, refine
 from .ridges import CLEAR, Prediction, Scale, Surfels, find_ridges
 
 _SURENESS = (0.3, 0.0)  # the sure joins come first, and sharpen the field for the others
 _ALONG_THE_LAYERS = 0.9  # the cosine between a surfel and the field
-_ROUGHLY_ALONG = 0.7
+_ROUGHLY_ALONG = 0.7  # the same, against a coarse layering
+_LAYERED = 0.4  # of the surfels must be in pieces that agree with it
 _LARGE_PIECE = 100  # clear surfels
 _OVERRULING = 0.7  # the strength from which a surfel is believed against the field, as on a tight fold
-_STIFFNESS = 5.0  # the pull of a neighbour at a stiffness of 1; that of a clear ridge is 1
-_INERTIA = 0.005  # the pull of the place that the field gave a surfel, so that none drifts freely
-_FLANK_WEIGHT = 0.3
-_PUSH, _CENTRING = 0.5, 0.3
-_CLEAR_SPACING = 0.7  # of the least spacing, where both sheets are clear
-_BEND = 0.99  # the cosine by which smoothing may turn a clear ridge's normal
-_ROUNDS, _SWEEPS, _SMOOTHING = 3, 25, 5
 
 
 @dataclass(frozen=True)
@@ -48,53 +43,57 @@ class Tracing:
 def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_area: int, stiffness: float) -> Tracing:
     """Find the sheets of a prediction. The parameters are those of `refit_sheets`."""
     prediction, surfels = find_ridges(probabilities, level)
-    surfels = find_pieces(surfels, prediction)
-    if len(surfels):
-        surfels = _keep(surfels, _in_layers(surfels, prediction))
-    if not len(surfels):
-        return _no_sheets(surfels, prediction)
-    usual_piece = float(np.median(surfels.totals(surfels.areas)[surfels.sheets])) * prediction.scale.stride**2
+    shape, scale = prediction.shape, prediction.scale
+    try:
+        surfels, rim, field = _find_sheets(find_pieces(surfels, prediction), prediction, longest_gap, min_area)
+    except _NothingLeft:
+        none = surfels.take(np.empty(0, np.int64))
+        return Tracing(shape, scale, none, np.empty((0, MOST_NEIGHBOURS), np.int32), none.on_flank, none.strengths)
+    surfels, neighbours, distances = fill_gaps(surfels, rim, field, prediction, longest_gap)
+    surfels = refine(surfels, neighbours, prediction, stiffness)
+    kept = np.flatnonzero(in_line(surfels, neighbours))
+    neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
+    surfels, interpolated = surfels.take(kept), distances[kept] > 1.5 * scale.stride
+    room = find_facing(surfels.positions, surfels.normals, surfels.sheets, shape, scale.stride).gaps.min(axis=1)
+    return Tracing(shape, scale, surfels, neighbours, interpolated, room)
 
+
+class _NothingLeft(Exception):
+    """No surfel has passed one of the stages."""
+
+
+def _some(surfels: Surfels) -> Surfels:
+    if not len(surfels):
+        raise _NothingLeft
+    return surfels
+
+
+def _find_sheets(
+    pieces: Surfels, prediction: Prediction, longest_gap: int, min_area: int
+) -> tuple[Surfels, Mask, LayerField]:
+    """The sheets as far as they were seen, the surfels that they may grow from, and the field that they follow."""
+    stride = prediction.scale.stride
+    surfels = _keep(pieces, _in_layers(_some(pieces), prediction))
+    usual_piece = float(np.median(surfels.totals(surfels.areas)[surfels.sheets])) * stride**2
     field = LayerField.fit(surfels, prediction)
     surfels = _keep(surfels, _follows_layers(surfels, field.gradients(surfels.positions)))
-    if not len(surfels):
-        return _no_sheets(surfels, prediction)
+
     rims = Rims.of(surfels, prediction)
     for sureness in _SURENESS:
         field = field.refit(surfels)
         surfels = join(surfels, rims, field, prediction, longest_gap, sureness)
     field = field.refit(surfels)
     surfels = _conform(surfels, field, prediction.scale)
-    if not len(surfels):
-        return _no_sheets(surfels, prediction)
 
     rims = Rims.of(surfels, prediction)
     sheets = choose_sheets(surfels, rims, field, prediction, min_area, usual_piece)[surfels.sheets]
-    surfels, rim = replace(surfels, sheets=sheets).take(sheets >= 0), rims.free(surfels, prediction.scale.stride)
-    if not len(surfels):
-        return _no_sheets(surfels, prediction)
-    surfels, neighbours, distances = fill_gaps(surfels, rim[sheets >= 0], field, prediction, longest_gap)
-    surfels = _refine(surfels, neighbours, prediction, stiffness)
-    # A fin is a few surfels that stand out of their sheet; a spike is one that no ridge holds in line.
-    parts = connected(neighbours, surfels.sheets)
-    in_line = dots(surfels.normals, smoothed_normals(surfels.normals, neighbours, 1)) > _ALONG_THE_LAYERS
-    kept = np.flatnonzero((np.bincount(parts)[parts] >= FEWEST_SURFELS) & (in_line | (surfels.strengths > CLEAR)))
-    neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
-    surfels, distances = surfels.take(kept), distances[kept]
-    stride = prediction.scale.stride
-    room = find_facing(surfels.positions, surfels.normals, surfels.sheets, prediction.shape, stride).gaps.min(axis=1)
-    return Tracing(prediction.shape, prediction.scale, surfels, neighbours, distances > 1.5 * stride, room)
-
-
-def _no_sheets(surfels: Surfels, prediction: Prediction) -> Tracing:
-    neighbours = np.empty((0, MOST_NEIGHBOURS), np.int32)
-    return Tracing(prediction.shape, prediction.scale, surfels, neighbours, surfels.on_flank, surfels.strengths)
+    return _some(replace(surfels, sheets=sheets).take(sheets >= 0)), rims.free(surfels, stride)[sheets >= 0], field
 
 
 def _keep(surfels: Surfels, chosen: Mask) -> Surfels:
     """The chosen surfels, less the scraps that this leaves."""
     surfels = surfels.take(chosen & (surfels.totals(chosen) >= FEWEST_SURFELS)[surfels.sheets])
-    return surfels.regrouped(surfels.sheets)
+    return _some(surfels).regrouped(surfels.sheets)
 
 
 def _in_layers(surfels: Surfels, prediction: Prediction) -> Mask:
@@ -103,9 +102,12 @@ def _in_layers(surfels: Surfels, prediction: Prediction) -> Mask:
     layering = Layering.of(ridges, prediction, 6 * prediction.scale.stride)
     along = dots(layering.at(surfels.positions), surfels.normals) > _ROUGHLY_ALONG
     sizes = surfels.totals()
-    sound = (surfels.totals(along) > sizes / 2) | (surfels.totals(surfels.strengths > CLEAR) > _LARGE_PIECE)
-    # Among shapeless blobs, a few pieces agree with their surroundings by chance.
-    return np.asarray(sound[surfels.sheets] & (along | ~surfels.on_flank) & (sizes[sound].sum() > 0.4 * len(surfels)))
+    agreeing, clear = surfels.totals(along) > sizes / 2, surfels.totals(surfels.strengths > CLEAR)
+    large = clear > _LARGE_PIECE
+    if sizes[agreeing | large].sum() < _LAYERED * len(surfels):
+        # Among shapeless blobs, some pieces agree with their surroundings by chance.
+        agreeing, large = np.zeros_like(agreeing), large & (clear > 0.75 * sizes)
+    return np.asarray((agreeing | large)[surfels.sheets] & (along | ~surfels.on_flank))
 
 
 def _follows_layers(surfels: Surfels, gradients: Floats) -> Mask:
@@ -129,32 +131,3 @@ def _conform(surfels: Surfels, field: LayerField, scale: Scale) -> Surfels:
     chosen[lower[twice]] = chosen[upper[twice]] = False
     doubt = np.clip(1 - surfels.strengths / np.float32(0.8), 0, 1)[:, None]
     return _keep(replace(surfels, normals=units((1 - doubt) * surfels.normals + doubt * units(gradients))), chosen)
-
-
-def _refine(surfels: Surfels, neighbours: Numbers, prediction: Prediction, stiffness: float) -> Surfels:
-    """Move all the surfaces together: smooth, on their ridges, sharing out each bundle, and a spacing apart."""
-    scale, positions, normals = prediction.scale, surfels.positions, surfels.normals
-    clear = surfels.strengths > 0.5
-    unsure = np.flatnonzero(~clear).astype(np.int32)
-    weights = surfels.strengths**2 * np.where(surfels.on_flank, _FLANK_WEIGHT, 1).astype(np.float32)
-    # Closer than this, two sheets could not be drawn apart.
-    spacings = np.maximum(scale.spacing * np.where(clear, _CLEAR_SPACING, 1), 4.0).astype(np.float32)
-    for _ in range(_ROUNDS):
-        normals = _smoothed(normals, neighbours, clear, _SMOOTHING)
-        facing = find_facing(positions, normals, surfels.sheets, prediction.shape, scale.stride)
-        targets = dots(surfels.positions - positions, normals)
-        # A weak ridge that the smooth sheet has left was an outlier. A clear one keeps its hold.
-        trust = weights / (1 + ~clear * (targets / np.float32(scale.unit)) ** 2) + np.float32(_INERTIA)
-        centring = _CENTRING / scale.contrast
-        forces = Forces(targets, trust, _STIFFNESS * stiffness, spacings, _PUSH, unsure, scale.thickness, centring)
-        shifts = relax(positions, normals, neighbours, facing, prediction.smooth, forces, _SWEEPS)
-        positions = positions + np.clip(shifts, -scale.stride, scale.stride)[:, None] * normals
-        normals = fitted_normals(positions, normals, neighbours)
-    return replace(surfels, positions=positions, normals=_smoothed(normals, neighbours, clear, 1))
-
-
-def _smoothed(normals: Floats, neighbours: Numbers, clear: Mask, rounds: int) -> Floats:
-    """Smoothing that would turn a clear ridge's normal far is flattening a fold, so there it is left undone."""
-    smoothed = smoothed_normals(normals, neighbours, rounds)
-    folded = np.minimum((1 - dots(normals, smoothed)) / np.float32(1 - _BEND), 1) * clear
-    return units(smoothed + folded[:, None] * (normals - smoothed))

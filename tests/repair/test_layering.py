@@ -71,6 +71,24 @@ def test_a_sheet_that_ends_stays_ended(pose, ending):
     assert count(result) == 4 and stray(result, seen.max(axis=0) > 0.5) < 0.02
 
 
+def test_a_gap_in_one_sheet_is_no_reason_to_extend_another_that_ends():
+    (_, y, _), distances = stack("tilted")
+    seen = ridge(distances)
+    seen[1] *= abs(y) > 25
+    seen[2] *= y < 5
+    result = default(seen.max(axis=0))
+    assert count(result) == 4 and not result[(abs(distances[2]) < 5) & (y > 20)].any()
+
+
+def test_sheets_are_found_beside_a_bright_speck_or_a_mass_of_blobs():
+    (z, y, x), distances = stack("tilted")
+    seen = ridge(distances).max(axis=0)
+    assert_whole(default(np.maximum(0.35 * seen, np.sqrt(z**2 + y**2 + (x - 42) ** 2) < 4)), distances)
+    blobs = ndimage.gaussian_filter(np.random.default_rng(0).random(x.shape), 2) > 0.505
+    result = default(np.where(x > -12, blobs, seen))
+    assert stray(abs(distances[0]) < 1, result) < 0.01
+
+
 def test_a_gap_is_not_bridged_past_the_longest_allowed():
     (_, y, _), distances = stack("tilted")
     seen = ridge(distances)
