@@ -8,12 +8,15 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 import optuna
 import psutil
 
 import sheetlab
+from sheetlab.metrics.composite import MetricSettings
 from sheetlab.simulate import write_cases
+from sheetlab.strategy.evaluate import Evaluator
 from sheetlab.workers.pool import map_cases
 
 from .harness import Bench, run_python
@@ -26,14 +29,44 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1e-6 if sys.platform
 
 
 def run(bench: Bench) -> None:
-    bench.call("`map_cases`, 100 empty tasks", lambda: map_cases(abs, dict(enumerate(range(100)))))
-    full_size(bench)
+    shared_tracing(bench)
+    repair_sweep(bench)
 
 
 def run_long(bench: Bench) -> None:
+    bench.call("`map_cases`, 100 empty tasks", lambda: map_cases(abs, dict(enumerate(range(100)))))
+    full_size(bench)
     pruning(bench)
     growth(bench)
     kills(bench)
+
+
+def shared_tracing(bench: Bench) -> None:
+    """The mean over a spread of what `sweep repair` tries, since thick sheets take longer to draw and to mend."""
+    evaluator = Evaluator(bench.hard_case("thin"), MetricSettings())
+    evaluator.evaluate(sheetlab.load_strategy("default"))
+    steps, scoring = [], []
+    for thickness, clearance, radius in [(2.4, 4, 4), (3, 2, 8), (3.6, 7, 2), (4.6, 5, 6), (5.8, 3, 0), (7, 6, 4)]:
+        refit = {"thickness": thickness, "clearance": clearance}
+        strategy = sheetlab.Strategy.of([{"refit_sheets": refit}, {"repair_tunnels": {"plug_radius": radius}}])
+        started = time.perf_counter()
+        mask = evaluator.cache.run(strategy).mask
+        steps.append(time.perf_counter() - started)
+        evaluator.scorer(mask)
+        scoring.append(time.perf_counter() - started - steps[-1])
+    note = f"the mean of six, from {min(steps):.2f} to {max(steps):.2f}; {fmean(scoring):.3f} of it is the score"
+    name = "A trial that changes only how sheets are drawn or mended"
+    bench.row(name, fmean(steps) + fmean(scoring), target=1 / 80, note=note)
+
+
+def repair_sweep(bench: Bench) -> None:
+    (predictions, labels), out = bench.hard("thin"), bench.scratch / "repair-sweep"
+    arguments = "sweep", "repair", "--predictions", predictions, "--labels", labels, "--out", out, "--workers", 2
+    usage = run_python("-m", "sheetlab", *arguments)
+    run = sheetlab.Run.open(out)
+    note = f"{len(run.cases)} cases, {_evaluations(run)} evaluations, {usage.peak_megabytes:.0f} MB; {run.headline}"
+    bench.row("`sweep repair`, 48 trials on hard thin, two workers", usage.seconds, target=4, note=note)
+    bench.command("`sweep` again: start-up and writing, with nothing to score", *arguments)
 
 
 def full_size(bench: Bench) -> None:
@@ -43,7 +76,6 @@ def full_size(bench: Bench) -> None:
     usage = bench.command("`sweep`, 96 trials on every case, unpruned, two workers", *arguments, target=6)
     idle = 1 - (_children_cpu() - before) / (2 * usage.seconds)
     bench.row("the two cores stood idle", idle * usage.seconds, note=f"{idle:.0%} of the time")
-    bench.command("`sweep` again: start-up and writing, with nothing to score", *arguments, target=6 / 5)
     bench.command("`rerank`", "rerank", out, "--weights", "1,1,1")
 
 

@@ -20,9 +20,9 @@ from ..scroll.grid import Index, corner_of, whole
 from ..scroll.output import write_ids_in_blocks
 from ..scroll.passes import without_kaggle
 from ..scroll.source import Options, Source
-from ..sheets.drawing import traced_and_drawn
 from ..sheets.surfaces import Surface, surfaces_of, write_obj, write_tifxyz
 from ..sheets.table import Sheet, measure, sheets_of, write_sheets_table
+from ..sheets.tracing import Tracing
 from ..strategy.catalogue import named_strategy
 from ..strategy.chain import State, Strategy, run_chain
 from ..volumes import pyramid
@@ -144,16 +144,15 @@ def _strategy() -> Strategy:
 
 def _trace(probabilities: Probabilities, inside: BitMask | None, corner: Index) -> Sheets:
     """`inside` is where the scan is not 0. The table counts from `corner`, and the rest from the array's own."""
-    refit, *repairs = _strategy().steps
-    parameters: dict[str, Any] = refit.parameters
-    tracing, drawn = traced_and_drawn(probabilities, **parameters)
-    mask = run_chain(repairs, State(probabilities, drawn)).mask
+    steps = _strategy().steps
+    tracing = steps[0].operation.begin(probabilities, None, steps[0].parameters)
+    mask = run_chain(steps, State(probabilities, begun=tracing)).mask
     assert mask is not None
     if inside:
         mask &= inside
     parts, rows = measure(mask, probabilities, whole(mask.shape), (0, 0, 0), mask.shape)
     ids = parts.to_array()
-    surfaces = surfaces_of(tracing, ids, probabilities) if tracing else []
+    surfaces = surfaces_of(tracing, ids, probabilities) if isinstance(tracing, Tracing) else []
     return Sheets(ids, tuple(sheets_of(rows, mask.shape, corner)), tuple(surfaces))
 
 

@@ -9,9 +9,9 @@ from ..kernels.components import label
 from ..kernels.morphology import ball, dilate
 from ..registry.operation import operation
 from ..registry.parameters import Range
-from ..sheets.drawing import SMALLEST_SIDE, THINNEST, draw, traced_and_drawn
+from ..sheets.drawing import SMALLEST_SIDE, THINNEST, draw
 from ..sheets.faults import find_faults
-from ..sheets.tracing import trace
+from ..sheets.tracing import Tracing, trace
 from ..sheets.tunnels import add_apart, marked, mend, views
 
 _SCRAP = 100  # voxels of a sheet that were cut off where it was pushed out of the mask
@@ -19,7 +19,19 @@ _SCRAP = 100  # voxels of a sheet that were cut off where it was pushed out of t
 MinArea = Annotated[int, Range(0, 10**6, search=(1000, 6000), step=1000)]
 
 
-@operation(reach="window", separates=True)
+def _traced(
+    probabilities: Probabilities, level: float, stiffness: float, longest_gap: int, min_area: int
+) -> Tracing | BitMask:
+    if min(probabilities.shape) < SMALLEST_SIDE:
+        return BitMask.above(probabilities, 0.5)
+    return trace(probabilities, level=level, longest_gap=longest_gap, min_area=min_area, stiffness=stiffness)
+
+
+def _drawn(traced: Tracing | BitMask, thickness: float, clearance: float) -> BitMask:
+    return draw(traced, thickness, clearance) if isinstance(traced, Tracing) else traced
+
+
+@operation(reach="window", separates=True, stages=(_traced, _drawn))
 def refit_sheets(
     probabilities: Probabilities,
     level: Annotated[float, Range(0, 1, search=(0.1, 0.5), step=0.05)] = 0.25,
@@ -37,7 +49,7 @@ def refit_sheets(
     voxels; less if the whole prediction is in small pieces. Both of those grow with the scan's resolution.
     A volume with a side under 12 voxels is only cut at 0.5.
     """
-    return traced_and_drawn(probabilities, level, thickness, clearance, stiffness, longest_gap, min_area)[1]
+    return _drawn(_traced(probabilities, level, stiffness, longest_gap, min_area), thickness, clearance)
 
 
 @operation(reach="window", separates=True)

@@ -23,6 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 VolumeKind = Literal["probabilities", "mask"]
 Reach = int | Callable[..., int] | Literal["window"] | None
 Check = Callable[..., str | None] | None
+Stages = tuple[Callable[..., Any], Callable[..., Any]] | None
 
 FAMILIES = ("probability", "denoising", "closure", "continuity", "selection", "separation", "repair")
 """The modules of built-in operations, in the order that they are listed."""
@@ -87,6 +88,7 @@ class Operation:
     check: Check
     safeguard: bool
     separates: bool
+    stages: Stages
     origin: str
     """For a user's operation, the digest of its files as they were when it was defined."""
 
@@ -117,6 +119,11 @@ class Operation:
     def gives(self) -> VolumeKind:
         return _KINDS[self.output]
 
+    @property
+    def early_parameters(self) -> tuple[str, ...]:
+        """Those that its first stage depends on."""
+        return tuple(inspect.signature(self.stages[0]).parameters)[len(self.inputs) :] if self.stages else ()
+
     def digest(self) -> str:
         """Changes whenever the code does, so that resumed work never mixes two versions."""
         return user_digest(self.function, self.origin) if self.family == "user" else package_digest()
@@ -142,13 +149,30 @@ class Operation:
         self, probabilities: Probabilities, mask: BitMask | None, values: Mapping[str, Value]
     ) -> Probabilities | BitMask | Selection:
         """Run the function on the volumes in the forms that it asks for. Masks come back packed."""
+        return self._checked(self.function(*self._volumes(probabilities, mask), **values), probabilities)
+
+    def begin(self, probabilities: Probabilities, mask: BitMask | None, values: Mapping[str, Value]) -> Any:
+        """Run only the first stage."""
+        assert self.stages
+        return _call_with_named(self.stages[0], values, *self._volumes(probabilities, mask))
+
+    def finish(
+        self, begun: Any, probabilities: Probabilities, values: Mapping[str, Value]
+    ) -> Probabilities | BitMask | Selection:
+        """What `call` gives, from what `begin` gave."""
+        assert self.stages
+        return self._checked(_call_with_named(self.stages[1], values, begun), probabilities)
+
+    def _volumes(self, probabilities: Probabilities, mask: BitMask | None) -> list[Any]:
         volumes: list[Any] = []
         for hint in self.inputs:
             if _KINDS[hint] == "probabilities":
                 volumes.append(read_only(probabilities))
             elif mask is not None:
                 volumes.append(mask if hint is BitMask else read_only(mask.unpack()))
-        result = self.function(*volumes, **values)
+        return volumes
+
+    def _checked(self, result: object, probabilities: Probabilities) -> Probabilities | BitMask | Selection:
         if isinstance(result, BitMask | Selection):
             return result
         dtype = "b" if self.gives == "mask" else "f"
@@ -174,15 +198,16 @@ def _family(function: Callable[..., Any]) -> str:
     return module if package == _BUILT_IN else "user"
 
 
-def _call_with_named(function: Callable[..., Any], values: Mapping[str, Value]) -> Any:
-    return function(**{name: values[name] for name in inspect.signature(function).parameters})
+def _call_with_named(function: Callable[..., Any], values: Mapping[str, Value], *first: Any) -> Any:
+    names = list(inspect.signature(function).parameters)[len(first) :]
+    return function(*first, **{name: values[name] for name in names})
 
 
 @overload
 def operation(function: F, /) -> F: ...
 @overload
 def operation(
-    *, reach: Reach = None, check: Check = None, safeguard: bool = False, separates: bool = False
+    *, reach: Reach = None, check: Check = None, safeguard: bool = False, separates: bool = False, stages: Stages = None
 ) -> Callable[[F], F]: ...
 def operation(
     function: F | None = None,
@@ -192,6 +217,7 @@ def operation(
     check: Check = None,
     safeguard: bool = False,
     separates: bool = False,
+    stages: Stages = None,
 ) -> Any:
     """Register a function as an operation under its own name, and hand it back untouched.
 
@@ -208,12 +234,16 @@ def operation(
         Whether it is there for rare faults, so that a sweep keeps it even if it added nothing on its few cases.
     separates : bool
         Whether each 26-connected component of its result is one sheet, which stitching windows must then keep so.
+    stages : (callable, callable), optional
+        Two functions that do its work in turn, so that strategies which differ only in the second one's parameters
+        share the first one's result. The first takes the volumes, the second that result, and each the parameters
+        that it names.
     """
 
     def register(function: F) -> F:
         name = function.__name__
         try:
-            declared = _declare(function, reach, check, safeguard, separates)
+            declared = _declare(function, reach, check, safeguard, separates, stages)
         except InputError as error:
             raise InputError(f"{function.__code__.co_filename}: the operation {name!r}: {error}") from None
         taken = (_operations if declared.family != "user" else all_operations()).get(name)
@@ -234,7 +264,9 @@ def _redefines(new: Operation, old: Operation) -> bool:
     return new.function.__module__ == old.function.__module__ or (old.family == "user" and len(files) == 1)
 
 
-def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard: bool, separates: bool) -> Operation:
+def _declare(
+    function: Callable[..., Any], reach: Reach, check: Check, safeguard: bool, separates: bool, stages: Stages
+) -> Operation:
     hints = get_type_hints(function, include_extras=True)
     arguments = list(inspect.signature(function).parameters.values())
     inputs = []
@@ -254,12 +286,15 @@ def _declare(function: Callable[..., Any], reach: Reach, check: Check, safeguard
         check,
         safeguard,
         separates,
+        stages,
         origin,
     )
     if len(set(declared.input_kinds)) < len(inputs):
         raise InputError("a chain has one mask and one volume of probabilities, so take each at most once")
     if (declared.takes, declared.gives) == ("mask", "probabilities"):
         raise InputError("an operation that takes a mask must return a mask")
+    if stages and {*declared.early_parameters, *list(inspect.signature(stages[1]).parameters)[1:]} != set(parameters):
+        raise InputError("between them, its two stages must name each of its parameters, and no other")
     return declared
 
 

@@ -20,6 +20,7 @@ from .trials import Trial
 ROUND_SIZE = 8
 """How many trials are proposed before any of them is scored."""
 
+_SHARING = 4  # trials in a row that share a first stage, which costs about as much as the rest of three
 _TRIES_OF_THE_SAMPLER = 4
 _TRIES_FOR_NEW = 20
 _TRIES_FOR_VALID = 300
@@ -38,12 +39,14 @@ class Study:
     """An Optuna study in memory. Nothing of it is stored: a resumed sweep asks and tells its earlier rounds again.
 
     Each chain is first proposed at its starting values. After that the chain is one more choice for the sampler.
+    Under a named sampler, a point with a costly first stage is followed by a few that differ only after that stage.
     """
 
     def __init__(self, chains: Sequence[Chain], sampler: str | BaseSampler, seed: int) -> None:
         self._chains = {chain.name: chain for chain in chains}
         self._choice = Variable.among("chain", list(self._chains))
         self._distributions = {v.name: v.distribution for chain in chains for v in (self._choice, *chain.variables)}
+        self._shares = isinstance(sampler, str)
         sampler = _named(sampler, chains, seed) if isinstance(sampler, str) else sampler
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         # A sampler that has run out of points calls this, which raises outside Optuna's own loop.
@@ -55,9 +58,12 @@ class Study:
 
     def ask(self, count: int) -> list[Point]:
         """The next points. Each is valid, and new unless the space is nearly spent."""
-        points = []
-        for _ in range(count):
-            points.append(next(self._starts, None) or self._sample())
+        points: list[Point] = []
+        for place in range(count):
+            point = next(self._starts, None)
+            if not point and self._shares and place % _SHARING:
+                point = self._sample_beside(points[-1])
+            points.append(point or self._sample())
             self._tried.add(str(points[-1].strategy))
         return points
 
@@ -73,6 +79,33 @@ class Study:
         while self._asked:  # a sampler without a seed does not propose again what it did before a resume
             self._study.tell(self._asked.popitem()[1], state=TrialState.FAIL)
 
+    def _sample_beside(self, other: Point) -> Point | None:
+        """A new point that shares the other's first stage, if it has one and such a point is soon found."""
+        chain = self._chains[other.chain]
+        early = chain.early_values(other)
+        if early is None:
+            return None
+        # Optuna is told the nearest values on its grid, between which a chain's starting values may lie.
+        fixed = {name: nearest(self._distributions[name], value) for name, value in early.items()}
+        for study in (self._study, self._study, self._random, self._random):
+            study.enqueue_trial(fixed | {"chain": chain.name})
+            trial = study.ask()
+            if not self._choice.is_fixed:
+                _suggest(trial, self._choice)
+            with suppress(InputError):
+                point = chain.point_near(chain.point(partial(_suggest, trial)).parameters | early)
+                if self._accepts(point, trial):
+                    return point
+            study.tell(trial, state=TrialState.FAIL)
+        return None
+
+    def _accepts(self, point: Point, trial: optuna.Trial) -> bool:
+        """Whether the point is new. If so, and the sampler proposed it, its trial is kept for the answer."""
+        text = str(point.strategy)
+        if text not in self._tried and trial.study is self._study:
+            self._asked[text] = trial
+        return text not in self._tried
+
     def _sample(self) -> Point:
         """A sampler tends to return to its best point, so after a few refused or repeated ones they come at random."""
         repeats = []
@@ -86,9 +119,7 @@ class Study:
             except InputError as error:
                 refusal = error
             else:
-                if str(point.strategy) not in self._tried:
-                    if study is self._study:
-                        self._asked[str(point.strategy)] = trial
+                if self._accepts(point, trial):
                     return point
                 repeats.append(point)
             study.tell(trial, state=TrialState.FAIL)

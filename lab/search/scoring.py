@@ -145,7 +145,7 @@ class Scoring:
         With `describe`, features are stored too. Without `timed`, `max_seconds` cuts nothing off.
         """
         # In this order, chains that begin alike follow each other while the worker still holds their common steps.
-        ordered = sorted(set(keys), key=lambda key: str(self.strategy(key)))
+        ordered = sorted(set(keys), key=lambda key: _work_order(self.strategy(key)))
         while True:
             results = {key: self._storage.results(key) for key in ordered}
             described = self._storage.features(PREDICTION) if describe else cases
@@ -197,6 +197,10 @@ class Scoring:
             length = max(2, math.ceil(len(todo[case]) / pieces))
             batches += [(case, todo[case][start : start + length]) for start in range(0, len(todo[case]), length)]
         return batches
+
+
+def _work_order(strategy: Strategy) -> list[str]:
+    return [repr(strategy.fusion), *(f"{step.first_stage or ''}{step}" for step in strategy.steps)]
 
 
 def _is_done(result: Result | None, described: bool, timed: bool) -> bool:

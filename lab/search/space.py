@@ -188,6 +188,26 @@ class Chain:
             variables += [node.variable] if isinstance(node, Branch) else node.variables.values()
         return variables
 
+    def early_values(self, point: Point) -> dict[str, Value] | None:
+        """Those of a point's parameters that the last first stage depends on: points that agree in them share it.
+
+        None if no step has stages, or nothing is left to vary after that one.
+        """
+        so_far = self.fusion.variables if self.fusion else []
+        early = None
+        pending = list(reversed(self.nodes))
+        while pending:
+            node = pending.pop()
+            if isinstance(node, Branch):
+                so_far.append(node.variable)
+                pending += reversed(node.options[point.parameters.get(node.variable.name, node.variable.start)])
+                continue
+            if node.operation.stages:
+                early = [*so_far, *(node.variables[name] for name in node.operation.early_parameters)]
+            so_far += node.variables.values()
+        values = {v.name: point.parameters[v.name] for v in early or () if not v.is_fixed}
+        return values if early and len(values) < len(point.parameters) else None
+
     @property
     def size(self) -> float:
         """How many combinations it has."""

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..kernels.bits import BitMask, Probabilities
+from ..kernels.bits import BitMask
 from ..kernels.components import label
 from ..kernels.filters import Floats
 from ..kernels.morphology import box, dilate
 from ..kernels.surfels import averaged, draw_discs, outward_directions
 from ..kernels.vectors import lengths
 from .ridges import CLEAR
-from .tracing import Tracing, trace
+from .tracing import Tracing
 
 THINNEST = 2.0
 """A slab this thick is watertight at any slant."""
@@ -17,22 +17,6 @@ SMALLEST_SIDE = 12
 """A thinner volume has no room to trace in."""
 
 _FEWEST_SEEN = 6  # surfels in a piece of the mask; one with fewer was cut off by another sheet
-
-
-def traced_and_drawn(
-    probabilities: Probabilities,
-    level: float,
-    thickness: float,
-    clearance: float,
-    stiffness: float,
-    longest_gap: int,
-    min_area: int,
-) -> tuple[Tracing | None, BitMask]:
-    """The work of `refit_sheets`, with the tracing that its mask was drawn from, if there was room for one."""
-    if min(probabilities.shape) < SMALLEST_SIDE:
-        return None, BitMask.above(probabilities, 0.5)
-    tracing = trace(probabilities, level=level, longest_gap=longest_gap, min_area=min_area, stiffness=stiffness)
-    return tracing, draw(tracing, thickness, clearance)
 
 
 def draw(tracing: Tracing, thickness: float, clearance: float) -> BitMask:

@@ -26,6 +26,8 @@ class State:
 
     probabilities: Probabilities
     mask: BitMask | None = None
+    begun: Any = None
+    """What the next step's first stage gave, if that has run already."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,19 @@ class Step:
     def parameters(self) -> dict[str, Value]:
         return dict(self.values)
 
+    @property
+    def first_stage(self) -> "Step | None":
+        """If it has stages, the step with only the values that the first one depends on."""
+        if not self.operation.stages:
+            return None
+        early = self.operation.early_parameters
+        return Step(
+            f"{self.name}, first stage", tuple(item for item in self.values if item[0] in early), self.operation
+        )
+
     def call(self, state: State) -> Probabilities | BitMask | Selection:
+        if state.begun is not None:
+            return self.operation.finish(state.begun, state.probabilities, self.parameters)
         return self.operation.call(state.probabilities, state.mask, self.parameters)
 
     def to_data(self) -> str | dict[str, dict[str, Value]]:

@@ -1,5 +1,5 @@
 import math
-from itertools import product
+from itertools import groupby, product
 
 import pytest
 
@@ -54,6 +54,20 @@ def test_named_strategies_are_first_tried_as_they_are(read):
     setup = read("strategies: [first_place]\nfamilies: [threshold]")
     expected = [named_strategy("first_place"), *family_members("threshold")]
     assert [point.strategy for point in draw(setup, len(expected))] == expected
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random"])
+def test_trials_in_a_row_share_a_tracing_and_all_that_comes_before_it(read, sampler):
+    setup = read("steps: [{optional: gaussian_smoothing}, refit_sheets, repair_tunnels]")
+    study = Study(setup.chains, sampler, 0)
+    strategies = [point.strategy for point in study.ask(8) + study.ask(8)]
+    tracings = [(*strategy.steps[:-2], strategy.steps[-2].first_stage) for strategy in strategies]
+    assert len(set(strategies)) == 16 and [len(list(run)) for _, run in groupby(tracings)] == [4] * 4
+
+
+def test_a_tracing_with_little_left_to_vary_is_not_repeated(read):
+    setup = read("steps: [{refit_sheets: {thickness: [3, 4], clearance: 5}}]")
+    assert len({point.strategy for point in draw(setup, 8)}) == 8
 
 
 def test_every_chain_starts_from_its_defaults_and_keeps_its_safeguards(base):
