@@ -1,6 +1,7 @@
 """How kernels are compiled: once, into numba's cache, however many processes ask at the same time."""
 
 import atexit
+import gc
 import hashlib
 import os
 import re
@@ -19,21 +20,28 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
+from .compiler import KernelCompiler
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SIBLING_IMPORT = re.compile(r"^from \.(\w+) import", re.MULTILINE)
 _QUIET_SECONDS = 120
+# Without `_nrt`, numba counts no references to arrays, which is much of what it would compile.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False, "pipeline_class": KernelCompiler}
 
 newly_loaded: set[tuple[str, str, Any]] = set()
 """The module, name and argument types of the kernels in use. Workers report them, to be loaded ahead for the next."""
 
 
 def kernel(function: F) -> F:
-    """Compile a function of this package on first use: serial, without the GIL, cached on disk."""
+    """Compile a function of this package on first use: serial, without the GIL, cached on disk.
+
+    It cannot allocate. The only arrays that it may return are its arguments: a view would come back as the whole array.
+    """
     # numba names the cache file after the function and watches only its own source file, so an edit to a helper
     # in another module would go unseen without this suffix.
     function.__qualname__ += "_" + _source_hash(Path(function.__code__.co_filename))
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiler = numba.njit(cache=True, nogil=True, **_OPTIONS)
     try:
         dispatcher = compiler(function)
     except RuntimeError:
@@ -49,8 +57,8 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Mark a small function that only kernels call; it is compiled into each of them."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(F, numba.njit(error_model="numpy", **options)(function))
+    options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+    return cast(F, numba.njit(**options)(function))
 
 
 def clock() -> float:
@@ -90,7 +98,7 @@ def _compile_in_turn(dispatcher: Any) -> None:
 
     def compile_locked(signature: Any) -> Any:
         # Callers lock before the kernels they call, and numba's lock comes first, so no two can wait on each other.
-        with global_compiler_lock, event.install_listener("numba:compile", _Compiling(folder)):
+        with global_compiler_lock, event.install_listener("numba:compile", _Compiling(folder)), _gc_paused():
             started = clock()
             newly_loaded.add((function.__module__, function.__name__, signature))
             try:
@@ -113,6 +121,18 @@ def _load_lightly(cache: Any) -> None:
         return cache._load_overload(signature, context)
 
     cache.load_overload = load_overload
+
+
+@contextmanager
+def _gc_paused() -> Iterator[None]:
+    """The compiler makes millions of objects, and the collector would go through all the older ones again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager
