@@ -32,9 +32,10 @@ def cpu_seconds() -> float:
 
 
 def run(bench: Bench) -> None:
+    _, clean_labels = bench.hard("thin")
     faulty, out = bench.scratch / "faulty", bench.scratch / "audit"
-    planted = write_faulty(bench.labels, faulty, HOLES, BRIDGES)
-    false_alarms = sum(len(label.faults) for label in sheetlab.audit(bench.labels).labels.values())
+    planted = write_faulty(clean_labels, faulty, HOLES, BRIDGES)
+    false_alarms = sum(len(label.faults) for label in sheetlab.audit(clean_labels).labels.values())
     audit = sheetlab.audit(faulty, out=out, repair=True)
 
     found = restored = 0
@@ -42,7 +43,7 @@ def run(bench: Bench) -> None:
         for kind, middle in faults:
             places = [fault.position for fault in audit[case].faults if fault.kind == kind]
             found += any(np.linalg.norm(middle - place) <= WITHIN for place in places)
-        clean, mended = (tifffile.imread(folder / f"{case}.tif") for folder in (bench.labels, out / "labels"))
+        clean, mended = (tifffile.imread(folder / f"{case}.tif") for folder in (clean_labels, out / "labels"))
         score = sheetlab.score(mended == 1, clean)
         restored += all(predicted == label for _, predicted, label in score.counts) and not score.voi_merge > 0.01
     total, listed = sum(map(len, planted.values())), sum(len(label.faults) for label in audit.labels.values())

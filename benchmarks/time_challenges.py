@@ -12,8 +12,7 @@ import tifffile
 from scipy import ndimage
 
 from sheetlab.challenges import lightmycells, medico, mlc2014, picai
-from sheetlab.challenges.common import read_table
-from sheetlab.io.tables import write_table
+from sheetlab.io.tables import read_table, write_table
 
 from .harness import Bench, seconds_for
 

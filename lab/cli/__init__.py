@@ -6,7 +6,10 @@ A command imports what it runs inside its function, so that `--help` stays insta
 import atexit
 import gc
 import io
+import os
 import sys
+import threading
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -14,6 +17,8 @@ import typer
 from ..errors import SheetlabError
 from . import analyze, audit, catalogue, challenge, score, sweep, volumes
 from .output import complain, say
+
+_START_SECONDS = 2.0
 
 app = typer.Typer(
     help="Find the best post-processing for 3D predictions of papyrus surfaces.",
@@ -58,10 +63,21 @@ app.command()(volumes.ingest)
 app.command()(volumes.predict)
 
 
-def main() -> None:
+@cache
+def _start_quickly() -> None:
     # What imports make lives to the end, and looking through it for garbage is a large part of a short command.
     gc.set_threshold(20_000, 20, 20)
+    gc.disable()
+    resume = threading.Timer(_START_SECONDS, gc.enable)
+    resume.daemon = True
+    resume.start()
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or its idle threads spin on the cores that ours need
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every package's metadata
+
+
+def main() -> None:
+    _start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):  # an id may have letters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

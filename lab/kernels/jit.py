@@ -18,7 +18,6 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.runtime import rtsys
 
 from .compiler import KernelCompiler
 
@@ -114,13 +113,8 @@ def _compile_in_turn(dispatcher: Any) -> None:
 
 
 def _load_lightly(cache: Any) -> None:
-    """Before it loads a kernel numba imports its whole compiler, SciPy's BLAS included. Only its runtime is needed."""
-
-    def load_overload(signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        return cache._load_overload(signature, context)
-
-    cache.load_overload = load_overload
+    """Before it loads a kernel numba imports its whole compiler and builds its allocator. Kernels need neither."""
+    cache.load_overload = cache._load_overload
 
 
 @contextmanager

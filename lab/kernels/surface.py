@@ -23,7 +23,7 @@ def areas_of_threes(areas: Areas) -> Areas:
     Elements mostly come several in a row, so three are looked up at once: by four voxels of each of their four rows,
     and by whether the second and the third count.
     """
-    nibbles = np.arange(16)
+    nibbles = np.arange(16, dtype=np.uint8)
     rows = np.ix_(nibbles, nibbles, nibbles, nibbles)[::-1]
     first, second, third = (areas[sum((row >> x & 3) << 2 * k for k, row in enumerate(rows))] for x in range(3))
     return np.stack([first, first + second, first + third, first + second + third]).reshape(-1)

@@ -57,7 +57,7 @@ class AxisCheck:
 
     def _points(self) -> tuple[NDArray[np.int64], ...]:
         rng, size = np.random.default_rng(0), int(np.prod(self._shape))
-        return np.unravel_index(np.unique(rng.integers(size, size=_SAMPLES)), self._shape)
+        return np.unravel_index(np.sort(rng.choice(size, min(size, _SAMPLES), replace=False)), self._shape)
 
     def _compare(self) -> None:
         if self._label is None:
