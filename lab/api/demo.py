@@ -1,5 +1,6 @@
 """`sheetlab demo`: the whole lab on a few simulated cases."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr
@@ -18,16 +19,18 @@ from ..io.files import PathLike
 from ..kernels.threads import limit_threads, thread_count
 from ..metrics.scorer import score
 from ..plans.plan import PLAN, Plan
+from ..search.config import load_config, set_up
 from ..search.resuming import RUN
 from ..search.run import Run
+from ..search.sweep import sweeping
 from ..simulate import simulate_case, write_cases
 from ..strategy.catalogue import named_strategy
 from ..workers.pool import Failure, Job, open_pool
 from .analyze import PAGE, analyze
 from .recommend import recommend
-from .sweep import FILE_NAME, sweep
+from .sweep import FILE_NAME, build_report
 
-CASES, SIZE, TRIALS = 16, 64, 12
+CASES, SIZE, TRIALS = 10, 64, 12
 
 _DEMO = Kind("a part of the demo")
 _FOLDERS = {"predictions": _DEMO, "labels": _DEMO, "run": RUN}
@@ -38,7 +41,8 @@ labels: labels
 strategies: [default]
 baselines: [raw, public_notebook, default]
 trials: {trials}
-holdout: 0.4
+holdout: 0.6  # six cases, the fewest for a verdict; with more cases, hold out a smaller share
+shortlist: 3
 """
 
 
@@ -75,19 +79,23 @@ def demo(out: PathLike = "sheetlab-demo", *, announce: Callable[[str], None] = l
         Is told of each stage as it starts.
     """
     folder, ids = Path(out), [f"case{number:02}" for number in range(1, CASES + 1)]
-    # Compiling is most of a first demo, so a second core takes the kernels of repair, and then the analysis.
+    # Compiling is most of a first demo, so a second core takes the kernels of repair, and then the two pages.
     with claim_folder(folder, _DEMO, [*_FOLDERS, "analysis", "sweep.yaml"]) as claim, _second_core() as start:
         start(_compile_repair)
         announce(f"Simulating {CASES} cases of {SIZE} x {SIZE} x {SIZE} voxels, with bundles, gaps, holes and bridges")
         _start_afresh(claim)
         announce("Analysing them (the first run also compiles the kernels, which takes a while)")
         analysed = start(partial(_analyze, folder, ids))
+        start(_import_report)
         score(*np.random.default_rng(0).random((2, 16, 16, 16)) < 0.5)  # noise needs every kernel of the score
         announce(f"Sweeping {TRIALS} trials")
-        run = sweep(folder / "sweep.yaml", folder / "run", cases=ids, workers=0)
+        with sweeping(set_up(load_config(folder / "sweep.yaml", {"cases": ids})), folder / "run", 0, None) as run:
+            pass
+        reported = start(partial(build_report, run.path, workers=0))
         announce("Recommending a strategy for each case")
         plan = recommend(folder / "predictions", run, out=folder / "plan.yaml", cases=ids, workers=0)
         analysis = analysed()
+        reported()
     return Demo(folder, analysis, run, plan)
 
 
@@ -113,6 +121,10 @@ def _second_core() -> Iterator[Callable[[Callable[[], Any]], Callable[[], Any]]]
 
 def _compile_repair() -> None:
     named_strategy("default")(simulate_case(0, 48, model="broken")[0])
+
+
+def _import_report() -> None:
+    importlib.import_module("..report.run_page", __package__)
 
 
 def _analyze(folder: Path, ids: list[str]) -> Analysis:
