@@ -89,6 +89,11 @@ class BitMask:
         """The (z, y, x) of each set voxel, in raster order."""
         return _points(self.words, np.empty((self.count(), 3), np.int64))
 
+    def at(self, points: Indices) -> Mask:
+        """Whether each (z, y, x) is set."""
+        z, y, x = points.T
+        return np.asarray(self.words.view(np.uint8)[z, y, x >> 3] >> (x & 7).astype(np.uint8) & 1).view(np.bool_)
+
     def copy(self) -> "BitMask":
         return BitMask(self.words.copy(), self.width)
 

@@ -15,6 +15,7 @@ from .jit import helper, kernel
 Floats: TypeAlias = NDArray[np.float32]
 
 _SUM, _MAX, _MIN = range(3)
+_ALL = slice(None)
 
 # One float64 constant would halve the width of every vector.
 _0, _1, _2, _3, _QUARTER, _SIXTH, _TINY = (np.float32(value) for value in (0, 1, 2, 3, 1 / 4, 1 / 6, 1e-12))
@@ -33,15 +34,18 @@ def gaussian_radius(sigma: float) -> int:
     return int(3 * sigma + 0.5)
 
 
-def gaussian(volume: NDArray[np.generic], sigma: float | Sequence[float]) -> Floats:
-    """SciPy's `gaussian_filter(volume, sigma, mode="nearest", truncate=3)` in float32. `sigma` may be (z, y, x)."""
+def gaussian(volume: NDArray[np.generic], sigma: float | Sequence[float], planes: slice = _ALL) -> Floats:
+    """SciPy's `gaussian_filter(volume, sigma, mode="nearest", truncate=3)[planes]` in float32, for adjacent planes.
+
+    `sigma` may be (z, y, x).
+    """
     sigmas = np.broadcast_to(sigma, 3).tolist()
     radii = z, y, x = tuple(map(gaussian_radius, sigmas))
     weights = np.zeros((3, max(radii) + 1))
     for axis, radius in enumerate(radii):
         weights[axis, : radius + 1] = np.exp(-0.5 * (np.arange(radius + 1) / sigmas[axis]) ** 2) if radius else 1
     weights /= 2 * weights.sum(axis=1, keepdims=True) - weights[:, :1]
-    return _separable(volume, _SUM, (z, y, x), weights.astype(np.float32), 0)
+    return _separable(volume, _SUM, (z, y, x), weights.astype(np.float32), 0, planes)
 
 
 def grey_closing(volume: Floats, radii: Shape) -> Floats:
@@ -50,11 +54,15 @@ def grey_closing(volume: Floats, radii: Shape) -> Floats:
     return _separable(_separable(volume, _MAX, radii, unused, 1), _MIN, radii, unused, -1)
 
 
-def _separable(volume: NDArray[np.generic], how: int, radii: Shape, weights: Floats, grow: int) -> Floats:
+def _separable(
+    volume: NDArray[np.generic], how: int, radii: Shape, weights: Floats, grow: int, planes: slice = _ALL
+) -> Floats:
     """The result is larger than `volume` by `grow` times the radii on each side."""
-    result = np.empty([n + 2 * grow * radius for n, radius in zip(volume.shape, radii, strict=True)], np.float32)
+    depth, *section = (n + 2 * grow * radius for n, radius in zip(volume.shape, radii, strict=True))
+    wanted = range(depth)[planes]
+    result = np.empty((len(wanted), *section), np.float32)
     plane, row = np.empty(volume.shape[1:], np.float32), np.empty(result.shape[2] + 2 * radii[2], np.float32)
-    return _filter(kernel_input(volume), how, radii, weights, grow, plane, row, result)
+    return _filter(kernel_input(volume), how, radii, weights, grow, wanted.start, plane, row, result)
 
 
 @helper
@@ -83,7 +91,15 @@ def clamped(index: int, length: int) -> int:
 
 @kernel
 def _filter(
-    volume: Floats, how: int, radii: Shape, weights: Floats, grow: int, plane: Floats, row: Floats, result: Floats
+    volume: Floats,
+    how: int,
+    radii: Shape,
+    weights: Floats,
+    grow: int,
+    first: int,
+    plane: Floats,
+    row: Floats,
+    result: Floats,
 ) -> Floats:
     """Along z into `plane`, along y into `row`, along x into the result: only the result leaves the cache."""
     depth, height, width = volume.shape
@@ -91,7 +107,7 @@ def _filter(
     margin = (grow + 1) * x_radius
     inner = row[margin : margin + width]
     for result_z in range(result.shape[0]):
-        z = result_z - grow * z_radius
+        z = first + result_z - grow * z_radius
         for y in range(height):
             _start(plane[y], volume[clamped(z, depth), y], weights[0, 0])
             for k in range(1, z_radius + 1):

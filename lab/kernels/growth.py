@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .bits import Mask, Shape
-from .filters import Floats, kernel_input
+from .filters import Floats
 from .jit import helper, kernel
-from .surfels import MOST_NEIGHBOURS, Cells, cell_of, insert, into_cells
-from .vectors import ORIGIN, Numbers, Vector, along, between, cross, dot, length, put, row, unit, value_at
+from .surfels import MOST_NEIGHBOURS, cell_grid, cell_of
+from .vectors import ORIGIN, Grid, Numbers, Vector, along, between, cross, dot, length, put, row, sample, unit, value_at
 
 _CROWDING = 0.63  # of a step: no surfel is put nearer than this to another of its sheet
 _GUIDED = 0.8  # the cosine between a surfel and the field, above which the field knows where the sheet goes
@@ -37,29 +37,35 @@ class Growth(NamedTuple):
 class Guide(NamedTuple):
     """What a front follows."""
 
+    shape: Shape
     field: Floats
     """(4, nodes...): the layer field and its gradient."""
-    spacing: float
-    """Voxels between the field's nodes."""
-    near: Floats
-    """At the nodes: positive where a sheet was seen near enough for the field to mean something."""
+    near: Grid
+    """At the same nodes: positive where a sheet was seen near enough for the field to mean something."""
     levels: Floats
     """Each sheet's value of the field."""
-    smooth: Floats
-    """The prediction."""
-    dark: float
-    """The prediction's value in air."""
+    brightness: Grid
+    """The prediction, which is 0 in air."""
     faint: float
-    """The value from which a place is not air at all."""
+    """The brightness from which a place is not air at all."""
+
+
+class _Lists(NamedTuple):
+    """Surfels by place, while more are added. Each cubic cell heads a linked list."""
+
+    shape: Shape
+    side: float
+    heads: Numbers
+    following: Numbers
 
 
 def grow(
     positions: Floats, normals: Floats, sheets: Numbers, rim: Mask, guide: Guide, step: float, reach: float
 ) -> Growth:
     """Add surfels `step` apart, breadth first from the `rim`, until a front has crossed `reach` voxels of air."""
-    count, (depth, height, width) = len(positions), guide.smooth.shape
+    count = len(positions)
     # Enough for a sheet every two steps, which is closer than any can be drawn.
-    capacity = count + int(np.prod(np.add(guide.smooth.shape, 2 * step)) / step**3 / 2)
+    capacity = count + int(np.prod(np.add(guide.shape, 2 * step)) / step**3 / 2)
     vectors, scalars = np.zeros((2, capacity, 3), np.float32), np.zeros((3, capacity), np.float32)
     numbers = np.zeros((3, capacity), np.int32)
     growth = Growth(vectors[0], vectors[1], numbers[0], numbers[1], scalars[0], scalars[1])
@@ -67,8 +73,8 @@ def grow(
     growth.origins[:count] = np.arange(count)
     queue, waiting = numbers[2], int(rim.sum())
     queue[:waiting] = np.flatnonzero(rim)
-    cells = into_cells(positions, (depth, height, width), 1.6 * step, capacity)
-    guide = guide._replace(smooth=kernel_input(guide.smooth))
+    grid = cell_grid(guide.shape, 1.6 * step)
+    cells = _Lists(grid, 1.6 * step, np.full(math.prod(grid), -1, np.int32), np.empty(capacity, np.int32))
     count = _grow(growth, count, cells, guide, step, float(reach), queue, waiting, scalars[2])
     return Growth._make(array[:count].copy() for array in growth)
 
@@ -88,11 +94,17 @@ def field_at(field: Floats, spacing: float, at: Vector) -> tuple[float, Vector]:
 
 
 @helper
-def _is_covered(growth: Growth, cells: Cells, at: Vector, normal: Vector, sheet: int, radius: float) -> bool:
-    z, y, x = cell_of(cells, at)
+def _insert(cells: _Lists, positions: Floats, i: int) -> None:
+    cell = cell_of(cells.shape, cells.side, row(positions, i))
+    cells.following[i], cells.heads[cell] = cells.heads[cell], i
+
+
+@helper
+def _is_covered(growth: Growth, cells: _Lists, at: Vector, normal: Vector, sheet: int, radius: float) -> bool:
+    cell, (_, height, width) = cell_of(cells.shape, cells.side, at), cells.shape
     for turn in range(27):
         k = (turn + 13) % 27  # its own cell first, where the answer usually is
-        j = cells.heads[z + k // 9 - 1, y + k // 3 % 3 - 1, x + k % 3 - 1]
+        j = cells.heads[cell + ((k // 9 - 1) * height + k // 3 % 3 - 1) * width + k % 3 - 1]
         while j >= 0:
             if growth.sheets[j] == sheet:
                 offset = between(at, row(growth.positions, j))
@@ -112,7 +124,7 @@ def _is_beyond(shape: Shape, at: Vector, margin: float) -> bool:
 def _grow(
     growth: Growth,
     count: int,
-    cells: Cells,
+    cells: _Lists,
     guide: Guide,
     step: float,
     reach: float,
@@ -121,12 +133,14 @@ def _grow(
     offsets: Floats,
 ) -> int:
     """`offsets` is how far the field at each surfel is from its sheet's level."""
+    for i in range(count):
+        _insert(cells, growth.positions, i)
     head, memory = 0, math.exp(-1 / _MEMORY)
     while head < waiting and count + 6 <= len(queue):
         i = queue[head]
         head += 1
         here, normal, sheet = row(growth.positions, i), row(growth.normals, i), growth.sheets[i]
-        value, gradient = field_at(guide.field, guide.spacing, here)
+        value, gradient = field_at(guide.field, guide.near.spacing, here)
         guided = dot(unit(gradient), normal) > _GUIDED
         if growth.distances[i] == 0 or not guided:
             offsets[i] = value - guide.levels[sheet]
@@ -134,21 +148,19 @@ def _grow(
         if growth.air[i] > reach or (not guided and growth.distances[i] > 1.5 * step):
             continue
         # A sheet that has left the volume does not come back by way of a field that knows nothing out there.
-        if _is_beyond(guide.smooth.shape, here, 0.0):
+        if _is_beyond(guide.shape, here, 0.0):
             continue
         first = unit(cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.8 else (0.0, 1.0, 0.0)))
         second = cross(normal, first)
         for k in range(6):
             at = along(along(here, step * math.cos(k * math.pi / 3), first), step * math.sin(k * math.pi / 3), second)
-            if _is_beyond(guide.smooth.shape, at, step) or _is_covered(
-                growth, cells, at, normal, sheet, _CROWDING * step
-            ):
+            if _is_beyond(guide.shape, at, step) or _is_covered(growth, cells, at, normal, sheet, _CROWDING * step):
                 continue
-            if value_at(guide.near, along(ORIGIN, 1 / guide.spacing, at)) < 0:
+            if sample(guide.near, at) < 0:
                 continue
             facing, offsets[count] = normal, offsets[i] * memory
             if guided:
-                value, gradient = field_at(guide.field, guide.spacing, at)
+                value, gradient = field_at(guide.field, guide.near.spacing, at)
                 facing = unit(gradient)
                 shift = (guide.levels[sheet] + offsets[count] - value) / (length(gradient) + 1e-6)
                 at = along(at, min(max(shift, -step / 3), step / 3), facing)
@@ -156,9 +168,9 @@ def _grow(
             put(growth.normals, count, facing)
             growth.sheets[count], growth.origins[count] = sheet, growth.origins[i]
             growth.distances[count] = growth.distances[i] + step
-            darkness = (guide.faint - value_at(guide.smooth, at)) / (guide.faint - guide.dark)
+            darkness = 1 - sample(guide.brightness, at) / guide.faint
             growth.air[count] = growth.air[i] + step * min(max(darkness, _LEAST_AIR), 1)
-            insert(cells, growth.positions, count)
+            _insert(cells, growth.positions, count)
             queue[waiting] = count
             count, waiting = count + 1, waiting + 1
     return count

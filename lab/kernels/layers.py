@@ -7,11 +7,27 @@ With g the field's gradient in a cell, and n, s and r that cell's normal, stiffn
 - weight (field - the weighted mean of the field on its piece)² over some points, so that a piece is one level set.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .filters import Floats
 from .jit import helper, kernel
 from .vectors import Numbers, Reals
+
+_RUN = 256  # cells that are worked on together; a constant, so that the compiler sees that their tables lie apart
+_CORNERS = np.array(list(np.ndindex(2, 2, 2)))
+
+
+class _Points(NamedTuple):
+    firsts: Numbers
+    """The first node of each one's cell."""
+    shares: Floats
+    """(n, 8): how much each corner of that cell counts."""
+    weights: Floats
+    pieces: Numbers
+    totals: Floats
+    """Each piece's weight."""
 
 
 def solve_layers(
@@ -28,178 +44,111 @@ def solve_layers(
 ) -> Floats:
     """Improve `start`. `normals` is (3, cells...) and may be shorter than 1; `places` are in units of the grid."""
     _, height, width = start.shape
+    steps = _CORNERS @ (height * width, width, 1)
     # A cell takes the flat index of its first node, so that every loop is over one long row and is vectorised.
-    cells = np.zeros((6, *start.shape), np.float32)
-    cells[:3, :-1, :-1, :-1] = normals
-    cells[3, :-1, :-1, :-1] = stiffness
-    cells[4, :-1, :-1, :-1] = stiffness + slack
-    cells[5, :-1, :-1, :-1] = roughness
-    cells = cells.reshape(6, -1)
-    loads = np.zeros((7, *start.shape), np.float32)
-    loads[:3, :-1, :-1, :-1] = slack / 4 * rates * normals
+    runs = -(-start.size // _RUN)
+    cells = np.zeros((6, runs * _RUN), np.float32)
+    for table, values in zip(cells, (*normals, stiffness / 16, (stiffness + slack) / 16, roughness), strict=True):
+        table[: start.size].reshape(start.shape)[:-1, :-1, :-1] = values
+    cells = cells.reshape(6, runs, _RUN).transpose(1, 0, 2).reshape(runs, -1)
 
-    places = np.clip(places, 0, np.subtract(start.shape, 1.001)).astype(np.float32)
-    corners = places.astype(np.int32)
-    firsts = np.ravel_multi_index(tuple(corners.T), start.shape).astype(np.int32)
+    field, residual, direction, forces, scaled = np.zeros((5, runs * _RUN + steps[-1] + 1), np.float32)
+    field[: start.size] = start.ravel()
+    z, y, x = (slack / 4 * rates * normals).astype(np.float32)
+    for c, b, a in _CORNERS.tolist():
+        corner = residual[: start.size].reshape(start.shape)[c:, b:, a:][: len(z), : height - 1, : width - 1]
+        corner += (2 * c - 1) * z + (2 * b - 1) * y + (2 * a - 1) * x
+
+    points = _points(places, weights, pieces, start.shape)
+    # The preconditioner is an estimate of the diagonal.
+    pulls = (points.shares * points.weights[:, None]).ravel()
+    easing = (1 / (1 + np.bincount((points.firsts[:, None] + steps).ravel(), pulls, len(field)) / 2)).astype(np.float32)
+    corners, misses = np.zeros(8 * _RUN + 1, np.float32), np.empty(len(places), np.float32)
+
+    def find_forces(values: Floats) -> None:
+        forces.fill(0)
+        _add_cell_forces(values, cells, height * width, width, corners, forces)
+        _add_piece_forces(values, height * width, width, points, misses, np.zeros(len(points.totals)), forces)
+
+    find_forces(field)
+    residual -= forces
+    previous = np.inf
+    for _ in range(iterations):
+        # Not `np.dot`, whose sums depend on how many threads it has.
+        size = float(np.einsum("i,i", residual, np.multiply(residual, easing, out=scaled)))
+        if size < 1e-9:
+            break
+        direction *= size / previous
+        direction += scaled
+        find_forces(direction)
+        step, previous = size / (float(np.einsum("i,i", direction, forces)) + 1e-30), size
+        field += np.multiply(direction, step, out=scaled)
+        residual -= np.multiply(forces, step, out=scaled)
+    return np.asarray(field[: start.size].reshape(start.shape).copy())
+
+
+def _points(places: Reals, weights: Reals, pieces: Numbers, shape: tuple[int, ...]) -> _Points:
+    places = np.clip(places.T, 0, np.subtract(shape, 1.001)[:, None]).astype(np.float32, order="C")
+    firsts = np.ravel_multi_index(tuple(places.astype(np.int32)), shape).astype(np.int32)
+    z, y, x = (np.array([1 - fractions, fractions]) for fractions in places - np.floor(places))
+    shares = np.ascontiguousarray((z[:, None, None] * y[:, None] * x).reshape(8, -1).T)
     totals = np.bincount(pieces, weights).astype(np.float32) + np.float32(1e-9)
-    points = firsts, places - corners.astype(np.float32), weights.astype(np.float32), pieces, totals
-    field, scratch = start.ravel().copy(), np.zeros((9, start.size), np.float32)
-    buffers = np.zeros(len(places), np.float32), np.zeros(len(totals), np.float32)
-    _solve(field, cells, height * width, width, points, loads.reshape(7, -1), scratch, buffers, iterations)
-    return field.reshape(start.shape)
-
-
-Points = tuple[Numbers, Floats, Floats, Numbers, Floats]
+    return _Points(firsts, shares, weights.astype(np.float32), pieces, totals)
 
 
 @helper
-def _combine(first: Floats, second: Floats, sign: float, result: Floats) -> None:
-    factor = np.float32(sign)
-    for i in range(len(second)):
-        result[i] = first[i] * factor + second[i]
+def _transform(a: float, b: float, c: float, d: float) -> tuple[float, float, float, float]:
+    """Of a square's corners: their sum, and their differences along x, along y, and along both."""
+    return (d + c) + (b + a), (d - c) + (b - a), (d + c) - (b + a), (d - c) - (b - a)
 
 
 @helper
-def _spread(sums: Floats, differences: Floats, step: int, result: Floats) -> None:
-    """The transpose of taking sums and differences of values `step` apart."""
-    for i in range(len(result)):
-        result[i] = sums[i] - differences[i]
-    later = result[step:]
-    for i in range(len(later)):
-        later[i] += sums[i] + differences[i]
+def _transposed(whole: float, x: float, y: float, yx: float) -> tuple[float, float, float, float]:
+    return (whole - y) - (x - yx), (whole - y) + (x - yx), (whole + y) - (x + yx), (whole + y) + (x + yx)
 
 
 @kernel
-def _differences(field: Floats, plane: int, width: int, terms: Floats, scratch: Floats) -> None:
-    """Each cell's differences: along z, y and x, then zy, zx, yx and zyx. Along its other axes it is summed."""
-    z_sum, z_difference, part = scratch[0], scratch[1], scratch[2]
-    _combine(field, field[plane:], 1, z_sum)
-    _combine(field, field[plane:], -1, z_difference)
-    _combine(z_sum, z_sum[width:], 1, part)
-    _combine(part, part[1:], -1, terms[2])
-    for source, sign, summed, differenced in ((0, -1, 1, 5), (1, 1, 0, 4), (1, -1, 3, 6)):
-        _combine(scratch[source], scratch[source][width:], sign, part)
-        _combine(part, part[1:], 1, terms[summed])
-        _combine(part, part[1:], -1, terms[differenced])
-
-
-@kernel
-def _gather(terms: Floats, plane: int, width: int, scratch: Floats, result: Floats) -> None:
-    """The transpose of `_differences`."""
-    z_sum, z_difference, y_sum, y_difference, zeros = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    _spread(zeros, terms[2], 1, y_sum)
-    _spread(terms[1], terms[5], 1, y_difference)
-    _spread(y_sum, y_difference, width, z_sum)
-    _spread(terms[0], terms[4], 1, y_sum)
-    _spread(terms[3], terms[6], 1, y_difference)
-    _spread(y_sum, y_difference, width, z_difference)
-    _spread(z_sum, z_difference, plane, result)
-
-
-@kernel
-def _weigh_terms(cells: Floats, terms: Floats) -> None:
-    normal_z, normal_y, normal_x, stiffness, total, roughness = (
-        cells[0],
-        cells[1],
-        cells[2],
-        cells[3],
-        cells[4],
-        cells[5],
-    )
-    z, y, x, scale = terms[0], terms[1], terms[2], np.float32(1 / 16)
-    for i in range(len(z)):
-        rise = stiffness[i] * (z[i] * normal_z[i] + y[i] * normal_y[i] + x[i] * normal_x[i])
-        z[i] = scale * (total[i] * z[i] - rise * normal_z[i])
-        y[i] = scale * (total[i] * y[i] - rise * normal_y[i])
-        x[i] = scale * (total[i] * x[i] - rise * normal_x[i])
-    for term in range(3, 7):
-        mixed = terms[term]
-        for i in range(len(mixed)):
-            mixed[i] *= roughness[i]
-
-
-@helper
-def _scatter(result: Floats, first: int, plane: int, width: int, fractions: Floats, i: int, value: float) -> None:
-    for k in range(4):
-        node = np.uint64(first + (k >> 1) * plane + (k & 1) * width)
-        share = (fractions[i, 0] if k >> 1 else 1 - fractions[i, 0]) * (
-            fractions[i, 1] if k & 1 else 1 - fractions[i, 1]
-        )
-        result[node] += value * share * (1 - fractions[i, 2])
-        result[node + np.uint64(1)] += value * share * fractions[i, 2]
+def _add_cell_forces(field: Floats, cells: Floats, plane: int, width: int, corners: Floats, forces: Floats) -> None:
+    """Each row of `cells` has six tables for a run of them. `corners` gets eight, of the forces on their corners."""
+    for run in range(len(cells)):
+        first, cell = run * _RUN, cells[run]
+        a, b, c, d = field[first:], field[first + width :], field[first + plane :], field[first + plane + width :]
+        for i in range(_RUN):
+            low, high = _transform(a[i], a[i + 1], b[i], b[i + 1]), _transform(c[i], c[i + 1], d[i], d[i + 1])
+            z, y, x = high[0] - low[0], high[2] + low[2], high[1] + low[1]
+            nz, ny, nx, total, rough = (
+                cell[i],
+                cell[i + _RUN],
+                cell[i + 2 * _RUN],
+                cell[i + 4 * _RUN],
+                cell[i + 5 * _RUN],
+            )
+            rise = cell[i + 3 * _RUN] * (z * nz + y * ny + x * nx)
+            z, y, x = total * z - rise * nz, total * y - rise * ny, total * x - rise * nx
+            zx, zy = rough * (high[1] - low[1]), rough * (high[2] - low[2])
+            yx, zyx = rough * (high[3] + low[3]), rough * (high[3] - low[3])
+            low, high = _transposed(-z, x - zx, y - zy, yx - zyx), _transposed(z, x + zx, y + zy, yx + zyx)
+            corners[i], corners[i + _RUN], corners[i + 2 * _RUN], corners[i + 3 * _RUN] = low
+            corners[i + 4 * _RUN], corners[i + 5 * _RUN], corners[i + 6 * _RUN], corners[i + 7 * _RUN] = high
+        for k in range(8):
+            target, source = forces[first + (k >> 2) * plane + (k >> 1 & 1) * width + (k & 1) :], corners[k * _RUN :]
+            for i in range(_RUN):
+                target[i] += source[i]
 
 
 @kernel
 def _add_piece_forces(
-    field: Floats, plane: int, width: int, points: Points, buffers: tuple[Floats, Floats], result: Floats
+    field: Floats, plane: int, width: int, points: _Points, values: Floats, sums: Reals, forces: Floats
 ) -> None:
-    firsts, fractions, weights, pieces, totals = points
-    values, means = buffers
-    for piece in range(len(means)):
-        means[piece] = 0
+    firsts, shares, weights, pieces, totals = points
     for i in range(len(firsts)):
-        value = 0.0
-        for k in range(4):
-            node = np.uint64(firsts[i] + (k >> 1) * plane + (k & 1) * width)
-            share = fractions[i, 0] if k >> 1 else 1 - fractions[i, 0]
-            share *= fractions[i, 1] if k & 1 else 1 - fractions[i, 1]
-            value += share * (field[node] + fractions[i, 2] * (field[node + np.uint64(1)] - field[node]))
+        value = np.float32(0)
+        for k in range(8):
+            value += shares[i, k] * field[np.uint64(firsts[i] + (k >> 2) * plane + (k >> 1 & 1) * width + (k & 1))]
         values[i] = value
-        means[pieces[i]] += weights[i] * value / totals[pieces[i]]
+        sums[np.uint32(pieces[i])] += weights[i] * value
     for i in range(len(firsts)):
-        _scatter(result, firsts[i], plane, width, fractions, i, weights[i] * (values[i] - means[pieces[i]]))
-
-
-@helper
-def _dot(first: Floats, second: Floats) -> float:
-    """In four sums, which the processor adds up side by side. Their order is fixed, so the result repeats."""
-    a = b = c = d = 0.0
-    count = len(first) // 4
-    for i in range(count):
-        a += first[4 * i] * second[4 * i]
-        b += first[4 * i + 1] * second[4 * i + 1]
-        c += first[4 * i + 2] * second[4 * i + 2]
-        d += first[4 * i + 3] * second[4 * i + 3]
-    for i in range(4 * count, len(first)):
-        a += first[i] * second[i]
-    return a + b + c + d
-
-
-@kernel
-def _solve(
-    field: Floats,
-    cells: Floats,
-    plane: int,
-    width: int,
-    points: Points,
-    terms: Floats,
-    scratch: Floats,
-    buffers: tuple[Floats, Floats],
-    iterations: int,
-) -> None:
-    """Preconditioned by an estimate of the diagonal. At first `terms` holds the loads."""
-    residual, direction, forces, diagonal = scratch[5], scratch[6], scratch[7], scratch[8]
-    firsts, fractions, weights, _, _ = points
-    for i in range(len(firsts)):
-        _scatter(diagonal, firsts[i], plane, width, fractions, i, weights[i] / 2)
-    _gather(terms, plane, width, scratch, residual)
-    previous = 0.0
-    for iteration in range(iterations + 1):
-        # The first round only takes the start's forces off the loads.
-        source = direction if iteration else field
-        _differences(source, plane, width, terms, scratch)
-        _weigh_terms(cells, terms)
-        _gather(terms, plane, width, scratch, forces)
-        _add_piece_forces(source, plane, width, points, buffers, forces)
-        step = np.float32(previous / (_dot(direction, forces) + 1e-30) if iteration else 1)
-        for i in range(len(field)):
-            field[i] += step * direction[i]
-            residual[i] -= step * forces[i]
-            forces[i] = residual[i] / (np.float32(1) + diagonal[i])
-        size = _dot(residual, forces)
-        if size < 1e-9:
-            break
-        kept = np.float32(size / previous if iteration else 0)
-        for i in range(len(field)):
-            direction[i] = forces[i] + kept * direction[i]
-        previous = size
+        piece, first = np.uint32(pieces[i]), firsts[i]
+        force = weights[i] * (values[i] - np.float32(sums[piece]) / totals[piece])
+        for k in range(8):
+            forces[np.uint64(first + (k >> 2) * plane + (k >> 1 & 1) * width + (k & 1))] += shares[i, k] * force

@@ -167,14 +167,14 @@ def _weigh(
         for j in range(first, len(positions)):
             if levels[j] > levels[i] + 2 * widest:
                 break
-            if pieces[j] == pieces[i] or dot(outward, row(outwards, j)) > -0.3:
+            if pieces[j] == pieces[i]:
                 continue
             offset = between(here, row(positions, j))
             gap = length(offset)
             step = abs(levels[j] - levels[i]) * 2 / (rates[i] + rates[j])
             # Rims that are close may overlap a little. Others must lie ahead of each other.
-            ahead = gap < 2 * widest or min(dot(offset, outward), -dot(offset, row(outwards, j))) > gap / 2
-            if gap <= longest and step <= widest and ahead:
+            ahead = (gap < 2 * widest) | (min(dot(offset, outward), -dot(offset, row(outwards, j))) > gap / 2)
+            if (dot(outward, row(outwards, j)) <= -0.3) & (gap <= longest) & (step <= widest) & ahead:
                 deviation = tolerance + drift * gap
                 likelihood = math.exp(-0.5 * (step / deviation) ** 2) * (tolerance / deviation) ** 2
                 best[pieces[j]] = max(best[pieces[j]], likelihood + 1e-6)

@@ -32,7 +32,7 @@ def find_peaks(profiles: Floats, stride: int, lowest: float, prominence: float) 
     rows, columns, length = profiles.shape
     starts = np.zeros(rows * columns + 1, np.int32)
     edges, contrasts = np.empty((2, rows * columns * (length // 2), 2), np.float32)
-    _scan(np.array(profiles, np.float32, order="C").reshape(-1, length), lowest, prominence, starts, edges, contrasts)
+    _scan(np.ascontiguousarray(profiles, np.float32).reshape(-1, length), lowest, prominence, starts, edges, contrasts)
     count = starts[-1]
     slopes = np.empty((count, 2, 2), np.float32)
     _follow_edges(edges, starts, rows, columns, stride, slopes)

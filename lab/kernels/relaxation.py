@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .bits import Shape
-from .filters import Floats, kernel_input
+from .filters import Floats
 from .jit import helper, kernel
-from .surfels import MOST_NEIGHBOURS, Cells, cell_of, into_cells, step_between
-from .vectors import Numbers, along, between, dot, row, value_at
+from .surfels import MOST_NEIGHBOURS, Cells, cell_of, into_cells, step_between, sum_around
+from .vectors import Grid, Numbers, along, between, dot, row, sample
+from .words import ONE
 
 _PARALLEL = 0.6  # the cosine between two surfels, below which neither lies on the other
+_FAR = 1000.0  # stands for no partner
 _SAMPLES = 14  # of the prediction along a normal
 _OVER_RELAXATION = 1.85  # a bundle is dozens of surfels wide, and would take hundreds of plain sweeps
 
@@ -24,35 +26,57 @@ class Facing(NamedTuple):
     """The distance to its plane, or infinity. It is negative where the two sheets have crossed."""
 
 
-def find_facing(positions: Floats, normals: Floats, sheets: Numbers, shape: Shape, stride: float) -> Facing:
-    """Look four strides along each normal, both ways. Sheets are numbered in the order in which normals point."""
+def find_facing(
+    positions: Floats, normals: Floats, sheets: Numbers, shape: Shape, reach: float, first: int = 0
+) -> Facing:
+    """Look `reach` along each normal, both ways, from the `first` surfel on.
+
+    Sheets are numbered in the order in which normals point.
+    """
     count = len(positions)
     facing = Facing(np.full((count, 2), -1, np.int32), np.full((count, 2), np.inf, np.float32))
-    _find_facing(into_cells(positions, shape, 2 * stride), positions, normals, sheets, facing)
+    _find_facing(into_cells(positions, sheets, shape, reach / 2), normals, first, facing)
     return facing
 
 
 @kernel
-def _find_facing(cells: Cells, positions: Floats, normals: Floats, sheets: Numbers, facing: Facing) -> None:
-    for i in range(len(positions)):
-        here, normal, sheet = row(positions, i), row(normals, i), sheets[i]
-        last = (-1, -1, -1)
-        for k in range(-4, 5):
-            cell = cell_of(cells, along(here, k * cells.side / 2, normal))
-            j = -1 if cell == last else cells.heads[cell]
-            last = cell
-            while j >= 0:
-                if sheets[j] != sheet:
-                    other, offset = row(normals, j), between(here, row(positions, j))
+def _find_facing(cells: Cells, normals: Floats, first: int, facing: Facing) -> None:
+    for place in range(len(normals)):
+        i = np.uint64(cells.numbers[place])
+        here, normal, sheet = row(cells.positions, place), row(normals, i), cells.sheets[place]
+        last = -1
+        for k in range(9 if i >= first else 0):
+            cell = cell_of(cells.shape, cells.side, along(here, (k - 4) * cells.side / 2, normal))
+            start, stop, last = cells.starts[np.uint64(cell)], cells.starts[np.uint64(cell + (cell != last))], cell
+            for j in range(np.uint64(start), np.uint64(stop)):
+                if cells.sheets[j] != sheet:
+                    other, offset = row(normals, cells.numbers[j]), between(here, row(cells.positions, j))
                     cosine, aside = dot(normal, other), dot(offset, offset) - dot(offset, normal) ** 2
-                    if abs(cosine) > _PARALLEL and aside < (0.8 * cells.side) ** 2:
+                    if (abs(cosine) > _PARALLEL) & (aside < (0.8 * cells.side) ** 2):
                         height = dot(offset, other) / cosine
                         # Close sheets may have crossed, so their order says which belongs on top.
-                        above = sheets[j] > sheet if cosine > 0 and abs(height) < cells.side else height > 0
+                        above = cells.sheets[j] > sheet if cosine > 0 and abs(height) < cells.side else height > 0
                         side, gap = (1, height) if above else (0, -height)
                         if gap < facing.gaps[i, side]:
-                            facing.partners[i, side], facing.gaps[i, side] = j, gap
-                j = cells.following[j]
+                            facing.partners[i, side], facing.gaps[i, side] = cells.numbers[j], gap
+
+
+def moved_facing(facing: Facing, positions: Floats, normals: Floats) -> Facing:
+    """The gaps to the same partners, once surfels have moved along their normals."""
+    moved = Facing(facing.partners, facing.gaps.copy())
+    _measure_gaps(positions, normals, moved)
+    return moved
+
+
+@kernel
+def _measure_gaps(positions: Floats, normals: Floats, facing: Facing) -> None:
+    for i in range(len(positions)):
+        for side in range(2):
+            j = facing.partners[i, side]
+            if j >= 0:
+                cosine = dot(row(normals, i), row(normals, j))
+                height = dot(between(row(positions, i), row(positions, j)), row(normals, j)) / cosine
+                facing.gaps[i, side] = (2 * side - 1) * height if abs(cosine) > _PARALLEL else np.inf
 
 
 class Forces(NamedTuple):
@@ -78,101 +102,104 @@ def relax(
     normals: Floats,
     neighbours: Numbers,
     facing: Facing,
-    smooth: Floats,
+    brightness: Grid,
     forces: Forces,
     sweeps: int,
 ) -> Floats:
     """The shift along its normal at which each surfel's forces balance, by `sweeps` of Gauss-Seidel."""
     count, reach = len(positions), 1.7 * forces.window
-    rises, shifts, slots = np.zeros(count, np.float32), np.zeros(count, np.float32), np.full(count, -1, np.int32)
+    slots, terms = np.full(count, -1, np.int32), np.empty((count, 6), np.float32)
     slots[forces.unsure] = np.arange(len(forces.unsure))
-    sums = np.zeros((len(forces.unsure), _SAMPLES + 1, 2), np.float32)
-    _measure(kernel_input(smooth), positions, normals, neighbours, slots, reach, rises, sums)
-    _sweep(neighbours, facing, forces, rises, slots, sums, reach, sweeps, shifts)
-    return shifts
+    sums, shifts = np.zeros((len(forces.unsure), _SAMPLES + 1, 2), np.float32), np.zeros(count + 1, np.float32)
+    _measure(brightness, positions, normals, neighbours, facing, forces, slots, reach, terms, sums)
+    _sweep(neighbours, facing.partners, forces, terms, slots, sums, reach, sweeps, shifts)
+    return shifts[1:]
 
 
 @kernel
 def _measure(
-    smooth: Floats,
+    brightness: Grid,
     positions: Floats,
     normals: Floats,
     neighbours: Numbers,
+    facing: Facing,
+    forces: Forces,
     slots: Numbers,
     reach: float,
-    rises: Floats,
+    terms: Floats,
     sums: Floats,
 ) -> None:
-    """Each surfel's summed steps to its neighbours; and running sums of the prediction and its moment across some."""
+    """What no sweep changes.
+
+    `terms` has each surfel's pull and weight from its target and neighbours, and the height of and the spacing from
+    its partner on either side. `sums` has running sums of the prediction and its moment across the unsure ones.
+    """
     step = 2 * reach / _SAMPLES
     for i in range(len(positions)):
-        for k in range(MOST_NEIGHBOURS):
-            if neighbours[i, k] < 0:
-                break
-            rises[i] += step_between(positions, normals, i, neighbours[i, k])
+        here, normal, rise, degree = row(positions, i), row(normals, i), 0.0, 0
+        while degree < MOST_NEIGHBOURS and neighbours[i, degree] >= 0:
+            rise += step_between(positions, normals, i, neighbours[i, degree])
+            degree += 1
+        terms[i, 0] = forces.stiffness * rise + forces.weights[i] * forces.targets[i]
+        terms[i, 1] = forces.stiffness * degree + forces.weights[i] + 1e-6
+        for side in range(2):
+            terms[i, 2 + side] = (2 * side - 1) * min(facing.gaps[i, side], _FAR)
+            terms[i, 4 + side] = max(forces.spacings[i], forces.spacings[facing.partners[i, side]])
         mass = moment = 0.0
-        for sample in range(_SAMPLES if slots[i] >= 0 else 0):
-            height = (sample + 0.5) * step - reach
-            value = step * value_at(smooth, along(row(positions, i), height, row(normals, i)))
+        for k in range(_SAMPLES if slots[i] >= 0 else 0):
+            height = (k + 0.5) * step - reach
+            value = step * sample(brightness, along(here, height, normal))
             mass, moment = mass + value, moment + value * height
-            sums[slots[i], sample + 1, 0], sums[slots[i], sample + 1, 1] = mass, moment
+            sums[slots[i], k + 1, 0], sums[slots[i], k + 1, 1] = mass, moment
 
 
 @helper
-def _up_to(sums: Floats, slot: int, reach: float, height: float) -> tuple[float, float]:
-    place = min(max((height + reach) * _SAMPLES / (2 * reach), 0.0), _SAMPLES - 0.001)
+def _up_to(sums: Floats, slot: np.uint64, reach: float, height: float) -> tuple[float, float]:
+    place = min(max((height + reach) * (_SAMPLES / 2 / reach), 0.0), _SAMPLES - 0.001)
     low = int(place)
-    mass = sums[slot, low, 0] + (place - low) * (sums[slot, low + 1, 0] - sums[slot, low, 0])
-    moment = sums[slot, low, 1] + (place - low) * (sums[slot, low + 1, 1] - sums[slot, low, 1])
+    before, after = np.uint64(low), np.uint64(low + 1)
+    mass = sums[slot, before, 0] + (place - low) * (sums[slot, after, 0] - sums[slot, before, 0])
+    moment = sums[slot, before, 1] + (place - low) * (sums[slot, after, 1] - sums[slot, before, 1])
     return float(mass), float(moment)
 
 
 @kernel
 def _sweep(
     neighbours: Numbers,
-    facing: Facing,
+    partners: Numbers,
     forces: Forces,
-    rises: Floats,
+    terms: Floats,
     slots: Numbers,
     sums: Floats,
     reach: float,
     sweeps: int,
     shifts: Floats,
 ) -> None:
+    """`shifts` has a 0 before the first surfel's."""
     for sweep in range(sweeps):
         # The others are held by their targets, so they settle in fewer sweeps.
         everyone = (sweeps - 1 - sweep) % 3 == 0
-        count = len(shifts) if everyone else len(forces.unsure)
-        for turn in range(count):
-            i = turn if everyone else forces.unsure[turn]
-            shift, level, degree = shifts[i], rises[i], 0
-            while degree < MOST_NEIGHBOURS and neighbours[i, degree] >= 0:
-                level += shifts[np.uint32(neighbours[i, degree])]
-                degree += 1
-            pull = forces.stiffness * level + forces.weights[i] * forces.targets[i]
-            weight = forces.stiffness * degree + forces.weights[i] + 1e-6
+        # The last sweeps are plain ones, to still the ripples that overshooting leaves.
+        factor = _OVER_RELAXATION if sweep < sweeps - 4 else 1.0
+        for turn in range(len(terms) if everyone else len(forces.unsure)):
+            i = np.uint64(turn if everyone else forces.unsure[turn])
+            shift = np.float64(shifts[i + ONE])
+            pull, weight = terms[i, 0] + forces.stiffness * sum_around(shifts, neighbours, i), np.float64(terms[i, 1])
+            below = terms[i, 2] + shifts[np.uint32(partners[i, 0] + 1)]
+            above = terms[i, 3] + shifts[np.uint32(partners[i, 1] + 1)]
+            up, down = forces.push * (shift - below < terms[i, 4]), forces.push * (above - shift < terms[i, 5])
+            pull += up * (below + terms[i, 4]) + down * (above - terms[i, 5])
+            weight += up + down
 
-            low, high = shift - forces.window, shift + forces.window
-            for side in range(2):
-                j, sign = facing.partners[i, side], 2 * side - 1
-                if j < 0:
-                    continue
-                there = sign * facing.gaps[i, side] + shifts[j]
-                if side:
-                    high = min(high, (there + shift) / 2)
-                else:
-                    low = max(low, (there + shift) / 2)
-                spacing = max(forces.spacings[i], forces.spacings[j])
-                if sign * (there - shift) < spacing:
-                    pull += forces.push * (there - sign * spacing)
-                    weight += forces.push
-
-            slot = slots[i]
-            if slot >= 0 and high > low + 1:
-                below, above = _up_to(sums, slot, reach, low), _up_to(sums, slot, reach, high)
-                if above[0] - below[0] > 0.05:
+            if slots[i] >= 0:
+                slot = np.uint64(slots[i])
+                low, high = (
+                    max(shift - forces.window, (below + shift) / 2),
+                    min(shift + forces.window, (above + shift) / 2),
+                )
+                start, end = _up_to(sums, slot, reach, low), _up_to(sums, slot, reach, high)
+                if high > low + 1 and end[0] - start[0] > 0.05:
                     here = _up_to(sums, slot, reach, shift + 0.5)[0] - _up_to(sums, slot, reach, shift - 0.5)[0]
-                    pull += forces.centring * here * (above[1] - below[1]) / (above[0] - below[0])
+                    pull += forces.centring * here * (end[1] - start[1]) / (end[0] - start[0])
                     weight += forces.centring * here
-            # The last sweeps are plain ones, to still the ripples that overshooting leaves.
-            shifts[i] = shift + (_OVER_RELAXATION if sweep < sweeps - 4 else 1.0) * (pull / weight - shift)
+            shifts[i + ONE] = shift + factor * (pull * (1 / weight) - shift)

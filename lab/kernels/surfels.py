@@ -1,4 +1,4 @@
-"""Surfels, the small oriented discs that stand for a surface: their neighbours, their normals, and drawing them.
+"""Surfels, the small oriented discs that stand for a surface: their neighbours and their normals.
 
 Surfels come as (n, 3) positions and unit normals. A table of neighbours has a row for each, padded with -1.
 """
@@ -8,56 +8,65 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .bits import BitMask, Shape
+from .bits import Shape
 from .filters import Floats
 from .jit import helper, kernel
 from .labelling import Runs, unite
 from .vectors import ORIGIN, Numbers, Vector, along, between, dot, put, row, unit
-from .words import ONE, Indices, Words
+from .words import ONE, Indices
 
 MOST_NEIGHBOURS = 12
+USUAL_NEIGHBOURS = 8
+"""Adding up this many, padding and all, is quicker than finding out where a row ends."""
 
 _SHARPEST = 0.3  # the cosine between the normals of two neighbours
 
 
 class Cells(NamedTuple):
-    """Surfels by place. Each cubic cell heads a linked list, from its last surfel to its first."""
+    """Surfels in order of the cubic cells that they lie in, so that a row of cells is one range of them."""
 
-    heads: Numbers
-    following: Numbers
+    shape: Shape
     side: float
+    starts: Numbers
+    """Where each cell's range begins."""
+    numbers: Numbers
+    """Each one's number before they were sorted."""
+    positions: Floats
+    sheets: Numbers
 
 
-def into_cells(positions: Floats, shape: Shape, side: float, capacity: int = 0) -> Cells:
-    """Sort surfels into cells, with room for `capacity` in all. Two layers of cells lie beyond each face."""
-    heads = np.full([int(n / side) + 5 for n in shape], -1, np.int32)
-    cells = Cells(heads, np.empty(max(capacity, len(positions)), np.int32), float(side))
-    _insert_all(cells, positions)
-    return cells
-
-
-@helper
-def cell_of(cells: Cells, at: Vector) -> Shape:
-    """Never a cell of the outermost layer, so that all 26 around it exist."""
-    depth, height, width = cells.heads.shape
-    scale = 1 / cells.side
-    z = min(max(int(at[0] * scale + 2), 1), depth - 2)
-    y = min(max(int(at[1] * scale + 2), 1), height - 2)
-    x = min(max(int(at[2] * scale + 2), 1), width - 2)
-    return z, y, x
+def cell_grid(shape: Shape, side: float) -> Shape:
+    """Two layers of cells lie beyond each face."""
+    depth, height, width = (int(n / side) + 5 for n in shape)
+    return depth, height, width
 
 
 @helper
-def insert(cells: Cells, positions: Floats, i: int) -> None:
-    cell = cell_of(cells, row(positions, i))
-    cells.following[i] = cells.heads[cell]
-    cells.heads[cell] = i
+def cell_of(grid: Shape, side: float, at: Vector) -> int:
+    """A flat index. It is never of the outermost layer, so that all 26 around it exist."""
+    z = min(max(int(at[0] * (1 / side) + 2), 1), grid[0] - 2)
+    y = min(max(int(at[1] * (1 / side) + 2), 1), grid[1] - 2)
+    x = min(max(int(at[2] * (1 / side) + 2), 1), grid[2] - 2)
+    return (z * grid[1] + y) * grid[2] + x
+
+
+def into_cells(positions: Floats, sheets: Numbers, shape: Shape, side: float) -> Cells:
+    grid = cell_grid(shape, side)
+    starts, numbers = np.zeros(math.prod(grid) + 1, np.int32), np.empty(len(positions), np.int32)
+    _sort(grid, float(side), positions, starts, numbers)
+    return Cells(grid, float(side), starts, numbers, positions.take(numbers, axis=0), sheets.take(numbers))
 
 
 @kernel
-def _insert_all(cells: Cells, positions: Floats) -> None:
+def _sort(grid: Shape, side: float, positions: Floats, starts: Numbers, numbers: Numbers) -> None:
     for i in range(len(positions)):
-        insert(cells, positions, i)
+        starts[cell_of(grid, side, row(positions, i))] += 1
+    for cell in range(1, len(starts)):
+        starts[cell] += starts[cell - 1]
+    for i in range(len(positions) - 1, -1, -1):
+        cell = cell_of(grid, side, row(positions, i))
+        starts[cell] -= 1
+        numbers[starts[cell]] = i
 
 
 @helper
@@ -77,43 +86,40 @@ def find_neighbours(
     """
     neighbours = np.full((len(positions), MOST_NEIGHBOURS), -1, np.int32)
     counts = np.zeros(len(positions), np.int32)
-    signed = sheets is not None
-    numbers = counts.copy() if sheets is None else sheets
-    cells = into_cells(positions, shape, radius)
-    _find_neighbours(cells, positions, normals, numbers, signed, float(depth), neighbours, counts)
+    cells = into_cells(positions, counts if sheets is None else sheets, shape, radius)
+    sorted_normals, near = normals.take(cells.numbers, axis=0), np.empty(len(positions) + 1, np.int32)
+    _find_neighbours(cells, sorted_normals, sheets is not None, float(depth), near, neighbours, counts)
     return neighbours
 
 
 @kernel
 def _find_neighbours(
-    cells: Cells,
-    positions: Floats,
-    normals: Floats,
-    sheets: Numbers,
-    signed: bool,
-    depth: float,
-    neighbours: Numbers,
-    counts: Numbers,
+    cells: Cells, normals: Floats, signed: bool, depth: float, near: Numbers, neighbours: Numbers, counts: Numbers
 ) -> None:
+    positions, (_, height, width) = cells.positions, cells.shape
     for i in range(len(positions)):
-        here, sheet = row(positions, i), sheets[i]
-        z, y, x = cell_of(cells, here)
-        for c in range(z - 1, z + 2):
-            for b in range(y - 1, y + 2):
-                for a in range(x - 1, x + 2):
-                    j = cells.heads[c, b, a]
-                    while j > i:
-                        offset = between(here, row(positions, j))
-                        distance = dot(offset, offset)
-                        if sheets[j] == sheet and distance < cells.side**2 + depth**2:
-                            cosine, step = dot(row(normals, i), row(normals, j)), step_between(positions, normals, i, j)
-                            near = distance - step**2 < cells.side**2 and abs(step) < depth
-                            alike = (cosine if signed else abs(cosine)) > _SHARPEST
-                            if near and alike and max(counts[i], counts[j]) < MOST_NEIGHBOURS:
-                                neighbours[i, counts[i]], neighbours[j, counts[j]] = j, i
-                                counts[i] += 1
-                                counts[j] += 1
-                        j = cells.following[j]
+        here, sheet, found = row(positions, i), cells.sheets[i], np.uint64(0)
+        cell = cell_of(cells.shape, cells.side, here)
+        # Each pair is met once, from the earlier surfel: in the rest of its own row of cells, or in four later rows.
+        for k in range(4, 9):
+            middle = np.uint64(cell + ((k // 3 - 1) * height + k % 3 - 1) * width)
+            for j in range(i + 1 if k == 4 else cells.starts[middle - ONE], cells.starts[middle + ONE + ONE]):
+                offset, near[found] = between(here, row(positions, j)), j
+                # No branch, for the processor could not guess it.
+                found += np.uint64(
+                    (cells.sheets[np.uint64(j)] == sheet) & (dot(offset, offset) < cells.side**2 + depth**2)
+                )
+        one = np.uint64(cells.numbers[i])
+        for k in range(found):
+            j = np.uint64(near[k])
+            offset, other = between(here, row(positions, j)), np.uint64(cells.numbers[j])
+            cosine, step = dot(row(normals, i), row(normals, j)), step_between(positions, normals, i, j)
+            level = (dot(offset, offset) - step**2 < cells.side**2) & (abs(step) < depth)
+            alike = (cosine if signed else abs(cosine)) > _SHARPEST
+            if level & alike & (max(counts[one], counts[other]) < MOST_NEIGHBOURS):
+                neighbours[one, np.uint64(counts[one])], neighbours[other, np.uint64(counts[other])] = other, one
+                counts[one] += 1
+                counts[other] += 1
 
 
 def neighbours_among(neighbours: Numbers, kept: Indices, normals: Floats, sharpest: float) -> Numbers:
@@ -155,16 +161,36 @@ def _connect(neighbours: Numbers, kinds: Numbers, roots: Runs) -> None:
 
 
 def smoothed_normals(normals: Floats, neighbours: Numbers, rounds: int) -> Floats:
-    """Each normal averaged with its neighbours', `rounds` times. One that points the opposite way is turned first."""
-    for _ in range(rounds):
-        result = np.empty_like(normals)
-        _smooth_normals(normals, neighbours, result)
-        normals = result
-    return normals
+    """Each normal averaged with its neighbours', `rounds` times. Neighbours must face the same way."""
+    tables = np.zeros((2, len(normals) + 1, 3), np.float32)
+    tables[0, 1:] = normals
+    for turn in range(rounds):
+        _smooth_normals(tables[turn % 2], neighbours, tables[1 - turn % 2])
+    return np.asarray(tables[rounds % 2, 1:])
 
 
 @kernel
 def _smooth_normals(normals: Floats, neighbours: Numbers, result: Floats) -> None:
+    for i in range(len(neighbours)):
+        z, y, x = normals[i + 1, 0], normals[i + 1, 1], normals[i + 1, 2]
+        for k in range(MOST_NEIGHBOURS):
+            if k == USUAL_NEIGHBOURS and neighbours[i, k] < 0:
+                break
+            j = np.uint32(neighbours[i, k] + 1)
+            z, y, x = z + normals[j, 0], y + normals[j, 1], x + normals[j, 2]
+        scale = np.float32(1) / np.sqrt(z * z + y * y + x * x + np.float32(1e-20))
+        result[i + 1, 0], result[i + 1, 1], result[i + 1, 2] = scale * z, scale * y, scale * x
+
+
+def smoothed_axes(normals: Floats, neighbours: Numbers) -> Floats:
+    """Each normal averaged with its neighbours', where one that points the opposite way is turned first."""
+    result = np.empty_like(normals)
+    _smooth_axes(normals, neighbours, result)
+    return result
+
+
+@kernel
+def _smooth_axes(normals: Floats, neighbours: Numbers, result: Floats) -> None:
     for i in range(len(normals)):
         own = total = row(normals, i)
         for k in range(MOST_NEIGHBOURS):
@@ -173,6 +199,17 @@ def _smooth_normals(normals: Floats, neighbours: Numbers, result: Floats) -> Non
             other = row(normals, neighbours[i, k])
             total = along(total, math.copysign(1, dot(own, other)), other)
         put(result, i, unit(total))
+
+
+@helper
+def sum_around(values: Floats, neighbours: Numbers, i: int) -> np.float32:
+    """The sum of surfel i's neighbours' values, which have a 0 before them that the table's padding picks."""
+    total = np.float32(0)
+    for k in range(MOST_NEIGHBOURS):
+        if k == USUAL_NEIGHBOURS and neighbours[np.uint64(i), k] < 0:
+            break
+        total += values[np.uint32(neighbours[np.uint64(i), k] + 1)]
+    return total
 
 
 def averaged(values: Floats, neighbours: Numbers) -> Floats:
@@ -229,30 +266,3 @@ def _outward(positions: Floats, normals: Floats, neighbours: Numbers, result: Fl
             count += 1
         normal = row(normals, i)
         put(result, i, along(ORIGIN, 1 / max(count, 1), along(total, -dot(total, normal), normal)))
-
-
-def draw_discs(positions: Floats, normals: Floats, thicknesses: Floats, radius: float, shape: Shape) -> BitMask:
-    """The voxels within half its thickness of a surfel's plane, and within `radius` as seen along its main axis."""
-    mask = BitMask.empty(shape)
-    _draw_discs(positions, normals, thicknesses, float(radius), mask.shape, mask.words)
-    return mask
-
-
-@kernel
-def _draw_discs(
-    positions: Floats, normals: Floats, thicknesses: Floats, radius: float, shape: Shape, words: Words
-) -> None:
-    for i in range(len(positions)):
-        axis = 0 if abs(normals[i, 0]) > abs(normals[i, 1]) else 1
-        axis = axis if abs(normals[i, axis]) > abs(normals[i, 2]) else 2
-        a, b = (1, 2) if axis == 0 else (0, 2) if axis == 1 else (0, 1)
-        centre_a, centre_b, height = positions[i, a], positions[i, b], positions[i, axis]
-        slope_a, slope_b = -normals[i, a] / normals[i, axis], -normals[i, b] / normals[i, axis]
-        half = thicknesses[i] / 2 / abs(normals[i, axis])
-        for u in range(max(math.ceil(centre_a - radius), 0), min(math.floor(centre_a + radius) + 1, shape[a])):
-            chord = math.sqrt(max(radius**2 - (u - centre_a) ** 2, 0))
-            for v in range(max(math.ceil(centre_b - chord), 0), min(math.floor(centre_b + chord) + 1, shape[b])):
-                middle = height + slope_a * (u - centre_a) + slope_b * (v - centre_b)
-                for t in range(max(math.ceil(middle - half), 0), min(math.ceil(middle + half), shape[axis])):
-                    z, y, x = (t, u, v) if axis == 0 else (u, t, v) if axis == 1 else (u, v, t)
-                    words[np.uint64(z), np.uint64(y), np.uint64(x >> 6)] |= ONE << np.uint64(x & 63)

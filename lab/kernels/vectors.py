@@ -4,7 +4,7 @@ A vector is a tuple, so it lives in registers; a slice of an array would be coun
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,8 @@ ORIGIN = (0.0, 0.0, 0.0)
 
 @helper
 def row(vectors: Floats, i: int) -> Vector:
-    return np.float64(vectors[i, 0]), np.float64(vectors[i, 1]), np.float64(vectors[i, 2])
+    k = np.uint64(i)  # or numba would check whether it counts from the end
+    return np.float64(vectors[k, 0]), np.float64(vectors[k, 1]), np.float64(vectors[k, 2])
 
 
 @helper
@@ -79,17 +80,32 @@ def value_at(volume: Floats, at: Vector) -> float:
     return float(near * (1 - c) + far * c)
 
 
-def values_at(volume: Floats, positions: Reals) -> Floats:
-    """`value_at` for each of (n, 3) positions."""
-    values = np.empty(len(positions), np.float32)
-    _values_at(kernel_input(volume), np.ascontiguousarray(positions, np.float32), values)
-    return values
+class Grid(NamedTuple):
+    """A function of position, known at every `spacing`th voxel."""
+
+    values: Floats
+    spacing: float
+
+    @classmethod
+    def of(cls, values: Reals, spacing: float) -> "Grid":
+        return cls(kernel_input(values), float(spacing))
+
+    def at(self, positions: Reals) -> Floats:
+        """`sample` for each of (n, 3) positions."""
+        values = np.empty(len(positions), np.float32)
+        _sample_all(self, np.ascontiguousarray(positions, np.float32), values)
+        return values
+
+
+@helper
+def sample(grid: Grid, at: Vector) -> float:
+    return value_at(grid.values, along(ORIGIN, 1 / grid.spacing, at))
 
 
 @kernel
-def _values_at(volume: Floats, positions: Floats, values: Floats) -> None:
+def _sample_all(grid: Grid, positions: Floats, values: Floats) -> None:
     for i in range(len(positions)):
-        values[i] = value_at(volume, row(positions, i))
+        values[i] = sample(grid, row(positions, i))
 
 
 def dots(a: Floats, b: Floats) -> Floats:

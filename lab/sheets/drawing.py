@@ -4,9 +4,9 @@ import numpy as np
 
 from ..kernels.bits import BitMask
 from ..kernels.components import label
+from ..kernels.discs import draw_discs
 from ..kernels.filters import Floats
-from ..kernels.morphology import box, dilate
-from ..kernels.surfels import averaged, draw_discs, outward_directions
+from ..kernels.surfels import averaged, outward_directions
 from ..kernels.vectors import lengths
 from .ridges import CLEAR
 from .tracing import Tracing
@@ -24,15 +24,15 @@ def draw(tracing: Tracing, thickness: float, clearance: float) -> BitMask:
 
     A sheet thins where it is unsure, and where another would come closer than `clearance`.
     """
-    surfels, mask = tracing.surfels, BitMask.empty(tracing.shape)
+    surfels = tracing.surfels
     thicknesses = _thicknesses(tracing, thickness, clearance)
     # A disc reaches a stride past its surfel, which on a rim is further than the sheet does.
     stride, outwards = tracing.scale.stride, outward_directions(surfels.positions, surfels.normals, tracing.neighbours)
     centres = surfels.positions - stride * outwards * (lengths(outwards) > 0.4)[:, None]
-    for sheet in np.argsort(-surfels.totals(surfels.strengths), kind="stable"):
-        own = np.flatnonzero(surfels.sheets == sheet)
-        discs = centres[own], surfels.normals[own], thicknesses[own]
-        mask |= draw_discs(*discs, stride, tracing.shape) - dilate(mask, box(1, 1, 1))
+    ranks = np.argsort(np.argsort(-surfels.totals(surfels.strengths), kind="stable")).astype(np.int16)
+    order = np.argsort(ranks[surfels.sheets], kind="stable")
+    discs = (array.take(order, axis=0) for array in (centres, surfels.normals, thicknesses, surfels.sheets))
+    mask = draw_discs(*discs, stride, tracing.shape)
     pieces = label(mask, 6)
     seen = np.rint(surfels.positions[~tracing.interpolated]).astype(np.int64)
     holders = pieces.at(np.clip(seen, 0, np.subtract(tracing.shape, 1)))

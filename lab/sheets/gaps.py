@@ -7,7 +7,7 @@ from ..kernels.filters import Floats
 from ..kernels.growth import Growth, Guide, grow, left_after_walking, where_fronts_meet
 from ..kernels.relaxation import find_facing
 from ..kernels.surfels import connected, neighbours_among, outward_directions
-from ..kernels.vectors import Numbers, lengths, units, values_at
+from ..kernels.vectors import Grid, Numbers, lengths, units
 from .layers import LayerField
 from .pieces import Rims, neighbours_of
 from .ridges import CLEAR, Prediction, Surfels
@@ -76,11 +76,8 @@ def fill_gaps(
     Returns the surfels with the new ones after them, their neighbours, and each one's distance from any that was seen.
     """
     scale, reach = prediction.scale, longest_gap * prediction.scale.unit / 2
-    faint = scale.dark + _FAINT * scale.contrast
-    near = _ALONE * scale.stride - field.distances_from(surfels.positions)
-    guide = Guide(
-        field.channels, float(field.spacing), near, field.levels(surfels), prediction.smooth, scale.dark, faint
-    )
+    near = Grid.of(_ALONE * scale.stride - field.distances_from(surfels.positions), field.spacing)
+    guide = Guide(prediction.shape, field.channels, near, field.levels(surfels), prediction.brightness, _FAINT)
     growth = grow(surfels.positions, surfels.normals, surfels.sheets, rim, guide, _STEP * scale.stride, reach)
     padding = (0, len(growth.positions) - len(surfels))
     strengths, on_flank = np.pad(surfels.strengths, padding), np.pad(surfels.on_flank, padding)
@@ -88,13 +85,13 @@ def fill_gaps(
     grown = Surfels(growth.positions, growth.normals, strengths, on_flank, lines, growth.sheets)
     # Fronts that meet may be well out of level.
     neighbours = neighbours_of(grown, prediction, depth=1.6)
-    supported = _supported(grown, growth, neighbours, prediction, faint)
+    supported = _supported(grown, growth, neighbours, prediction)
     open_edge = lengths(outward_directions(grown.positions, grown.normals, neighbours)) > 0.3
     kept = np.flatnonzero(_tidied(supported, growth.distances > 0, open_edge, neighbours))
     return grown.take(kept), neighbours_among(neighbours, kept, grown.normals, _CREASE), growth.distances[kept]
 
 
-def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: Prediction, faint: float) -> Mask:
+def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: Prediction) -> Mask:
     """What lies between two parts of a sheet, or inside the prediction, or on a short way to a face."""
     scale, new = prediction.scale, growth.distances > 0
 
@@ -107,10 +104,12 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
         _TO_A_FACE + _TO_A_FACE_IF_BROKEN * _brokenness(grown, growth, bridging, scale.stride)
     ) * scale.stride
 
-    facing = find_facing(grown.positions, grown.normals, grown.sheets, prediction.shape, scale.stride)
+    facing = find_facing(
+        grown.positions, grown.normals, grown.sheets, prediction.shape, 3 * scale.stride, np.count_nonzero(~new)
+    )
     # What is bright beside another sheet's clear ridge belongs to that sheet.
     crowded = ((facing.gaps < _CROWDED * scale.spacing) & (grown.strengths[facing.partners] > CLEAR)).any(axis=1)
-    bright = (values_at(prediction.smooth, grown.positions) > faint) & ~crowded
+    bright = (prediction.brightness.at(grown.positions) > _FAINT) & ~crowded
     origins = grown.positions[growth.origins]
     faces = _beyond(grown.positions, prediction.shape, -1)
     heading_out = faces * units(grown.positions - origins) > 0.3

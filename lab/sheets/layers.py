@@ -13,7 +13,7 @@ import scipy
 from ..kernels.bits import Shape
 from ..kernels.filters import Floats, gaussian
 from ..kernels.layers import solve_layers
-from ..kernels.vectors import Reals, lengths, values_at
+from ..kernels.vectors import Grid, Reals, lengths
 from .ridges import Prediction, Surfels, one_in
 
 _SPACING = 2  # strides between nodes
@@ -47,8 +47,8 @@ class Layering:
         return cls(spacing, normals, 0.3 + np.minimum(2 * filled[3], 1))
 
     def at(self, positions: Floats) -> Floats:
-        places = positions / self.spacing - 0.5
-        return np.column_stack([values_at(channel, places) for channel in self.normals])
+        places = positions - self.spacing / 2
+        return np.column_stack([Grid.of(channel, self.spacing).at(places) for channel in self.normals])
 
 
 def _filled(sums: Floats) -> Floats:
@@ -115,11 +115,10 @@ class LayerField:
         return np.array([self.values, *np.gradient(self.values, self.spacing)], np.float32)
 
     def at(self, positions: Floats) -> Floats:
-        return values_at(self.values, positions / self.spacing)
+        return Grid.of(self.values, self.spacing).at(positions)
 
     def gradients(self, positions: Floats) -> Floats:
-        places = positions / self.spacing
-        return np.column_stack([values_at(channel, places) for channel in self.channels[1:]])
+        return np.column_stack([Grid.of(channel, self.spacing).at(positions) for channel in self.channels[1:]])
 
     def levels(self, surfels: Surfels) -> Floats:
         """The field's value on each sheet."""
@@ -144,8 +143,8 @@ class LayerField:
 
 
 def _sample(surfels: Surfels, coarseness: int) -> Surfels:
-    """About two surfels to a cell."""
-    return surfels.take(one_in(3 * coarseness**2 - 1, len(surfels)))
+    """About one surfel to a cell."""
+    return surfels.take(one_in(6 * coarseness**2 - 2, len(surfels)))
 
 
 def _doubled(values: Floats, shape: Shape) -> Floats:

@@ -22,8 +22,8 @@ _BREAK = 67.0  # for each stride of rim that surely goes on into another piece
 _OVERLAP = 4.0  # for each area of a piece that lies on another of its own rank
 _WIDE_SKIP = 0.1  # for a skipped rank where there is room for the sheet
 _SIGHT = 20.0  # pieces further apart than this are not taken to lie on each other
-_WIDEST_STEP, _STEP, _DRIFT = 4.7, 0.67, 0.03  # between rims; see `weigh_continuations`
-_MOST_RIM = 3000  # surfels, for each 256³ or so; more would only take longer
+_WIDEST_STEP, _STEP, _DRIFT = 3.5, 0.5, 0.03  # between rims; see `weigh_continuations`
+_MOST_RIM = 2200  # surfels, for each 256³ or so; more would only take longer
 _MOST_OVERLAP = 0.3  # of the smaller of two pieces that are joined
 
 
@@ -91,7 +91,7 @@ def _continuations(
     stride, rim = prediction.scale.stride, np.flatnonzero(rims.on_rim)
     ahead = surfels.positions[rim] + 2.7 * stride * rims.outwards
     inner = np.flatnonzero(((ahead > 0) & (ahead < np.subtract(prediction.shape, 1))).all(axis=1))
-    thinning = max(1, len(inner) / (_MOST_RIM * max(1, len(surfels) / 150_000)))
+    thinning = max(1, len(inner) / (_MOST_RIM * max(1, len(surfels) / 85_000)))
     inner = inner[one_in(thinning, len(inner))]
     positions, pieces = surfels.positions[rim[inner]], surfels.sheets[rim[inner]]
     rates = lengths(field.gradients(positions)) + np.float32(1e-3)

@@ -8,15 +8,15 @@ import scipy
 from ..kernels.bits import Mask
 from ..kernels.filters import Floats
 from ..kernels.linking import link
-from ..kernels.surfels import find_neighbours, outward_directions, smoothed_normals
-from ..kernels.vectors import Numbers, dots, lengths, units, values_at
+from ..kernels.surfels import find_neighbours, outward_directions, smoothed_axes, smoothed_normals
+from ..kernels.vectors import Numbers, dots, lengths, units
 from .ridges import CLEAR, WEAKEST, Prediction, Surfels, one_in
 
-FEWEST_SURFELS = 12
+FEWEST_SURFELS = 8
 
 _MOST_PIECES = 4000  # the tables between them grow as its square, and only noise has more
 _NEIGHBOURHOOD = 1.65  # strides: the four next lines, on the steepest slope
-_STEP = 0.43  # strides out of level, at which two surfels are not linked
+_STEP = 0.35  # strides out of level, at which two surfels are not linked
 _HINGE = 4.0  # strides between the rims of a crease's two sides
 _HINGE_SHARE = 0.25  # of the shorter side's rim has to run along the other's
 _IN_LINE = 0.93  # the cosine between a surfel and the mean of its neighbours
@@ -28,7 +28,7 @@ def find_pieces(surfels: Surfels, prediction: Prediction) -> Surfels:
     stride = prediction.scale.stride
     radius, tolerance = _NEIGHBOURHOOD * stride, _STEP * stride
     neighbours = find_neighbours(surfels.positions, surfels.normals, None, prediction.shape, radius, 1.3 * tolerance)
-    normals = smoothed_normals(surfels.normals, neighbours, 1)
+    normals = smoothed_axes(surfels.normals, neighbours)
     pieces, normals = link(surfels.positions, normals, surfels.strengths, surfels.lines, neighbours, tolerance, WEAKEST)
     surfels = replace(surfels, normals=normals).regrouped(pieces)
     support = surfels.totals(surfels.strengths**2) * (surfels.totals() >= FEWEST_SURFELS)
@@ -42,11 +42,7 @@ def find_pieces(surfels: Surfels, prediction: Prediction) -> Surfels:
 def _hinged(surfels: Surfels, prediction: Prediction) -> Surfels:
     """Join the pieces that run together and end there: they are the sides of a crease too sharp to follow."""
     scale, rims = prediction.scale, Rims.of(surfels, prediction)
-    rim = surfels.take(rims.on_rim)
-
-    def brightness(positions: Floats) -> Floats:
-        return (values_at(prediction.smooth, positions) - scale.dark) / scale.contrast
-
+    rim, brightness = surfels.take(rims.on_rim), prediction.brightness.at
     beyond = rim.positions + (2 * scale.stride + scale.thickness) * rims.outwards
     inside = ((beyond > 0) & (beyond < np.subtract(prediction.shape, 1))).all(axis=1)
     # A strip, which is all rim, could hinge two sheets that merely end side by side.

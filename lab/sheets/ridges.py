@@ -1,14 +1,16 @@
 """From a prediction to surfels on its ridges, at the prediction's own scale."""
 
+import math
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..kernels.bits import Mask, Probabilities, Shape
-from ..kernels.filters import Floats, gaussian
+from ..kernels.filters import Floats, gaussian, kernel_input
 from ..kernels.peaks import Peaks, find_peaks
-from ..kernels.vectors import Numbers, dots, units
+from ..kernels.threads import call_in_threads
+from ..kernels.vectors import Grid, Numbers, dots, units
 from ..kernels.words import Indices
 
 CLEAR = 0.6
@@ -16,6 +18,8 @@ CLEAR = 0.6
 WEAKEST = 0.13
 """The strength below which a ridge is not followed."""
 
+_STRIDE = 4  # voxels between surfels, at a unit of 1
+_SLAB = 4  # strides
 _DIMMEST = 0.3  # contrast is scaled up no further, or mere noise would pass for sheets
 _PROMINENCE = 0.08  # of the contrast, that a peak must rise and fall by
 _STEEPEST = 1.1  # the slope past which the lines along another axis see a sheet better
@@ -33,10 +37,6 @@ _LEAST_SPACING = 0.8  # of the narrowest gaps that a prediction shows: it has lo
 class Scale:
     """What a prediction says of itself."""
 
-    dark: float
-    """Its value in air."""
-    contrast: float
-    """How far a clear sheet stands above that."""
     thickness: float = _THICKNESS
     """The width of a clear ridge, in voxels."""
     spacing: float = _LEAST_SPACING * _CLOSE
@@ -47,7 +47,7 @@ class Scale:
     @property
     def stride(self) -> int:
         """Voxels between surfels."""
-        return max(2, round(3 * self.unit))
+        return max(2, round(_STRIDE * self.unit))
 
 
 @dataclass(frozen=True)
@@ -110,15 +110,12 @@ def one_in(step: float, count: int) -> Indices:
 
 @dataclass(frozen=True)
 class Prediction:
-    """A prediction, blurred by one unit of its scale."""
+    """What is kept of a prediction once its ridges are found."""
 
-    smooth: Probabilities
+    shape: Shape
     scale: Scale
-
-    @property
-    def shape(self) -> Shape:
-        depth, height, width = self.smooth.shape
-        return depth, height, width
+    brightness: Grid
+    """Blurred by one unit, and from 0 in air to 1 on a clear sheet."""
 
 
 def find_ridges(probabilities: Probabilities, level: float) -> tuple[Prediction, Surfels]:
@@ -140,25 +137,52 @@ def _resolution(scale: Scale) -> float:
 
 
 def _scan(probabilities: Probabilities, level: float, unit: float) -> tuple[Prediction, Surfels]:
-    smooth = gaussian(probabilities, unit)
-    sample = smooth[::3, ::5, ::7].ravel()
+    scale = Scale(unit=unit)
+    stride, step = scale.stride, scale.stride // 2
+    coarse, lattices = _blurred(probabilities, unit, step, stride)
+    sample = coarse[::2, ::3, ::3].ravel()
     # Not the maximum: one bright speck says nothing of a dim model's sheets.
     dark, top = np.quantile(sample, [0.1, 0.998]).tolist()
-    bright = float(np.quantile(sample[sample >= (dark + top) / 2], 0.75))
-    scale = Scale(dark, max(bright - dark, _DIMMEST), unit=unit)
+    contrast = max(float(np.quantile(sample[sample >= (dark + top) / 2], 0.75)) - dark, _DIMMEST)
 
-    stride, lowest = scale.stride, dark + level * scale.contrast
-    peaks, feet = [], []
-    for axis in range(3):
-        profiles = np.moveaxis(smooth, axis, 2)[stride // 2 :: stride, stride // 2 :: stride]
-        found = find_peaks(profiles, stride, lowest, _PROMINENCE * scale.contrast)
+    def along(axis: int) -> tuple[Peaks, Numbers]:
+        found = find_peaks(lattices[axis], stride, dark + level * contrast, _PROMINENCE * contrast)
         steepness = np.maximum(abs(found.slopes[..., 0]), abs(found.slopes[..., 1]))
         seen = np.flatnonzero((steepness[:, 0] < _STEEPEST) | (steepness[:, 1] < _STEEPEST))
         found = Peaks._make(array.take(seen, axis=0) for array in found)
-        feet.append(np.column_stack(np.divmod(found.lines, profiles.shape[1])) * stride + stride // 2)
-        peaks.append(found._replace(lines=3 * found.lines + axis, contrasts=found.contrasts / scale.contrast))
+        feet = np.column_stack(np.divmod(found.lines, lattices[axis].shape[1])) * stride + stride // 2
+        return found._replace(lines=3 * found.lines + axis, contrasts=found.contrasts / contrast), feet
+
+    peaks, feet = zip(
+        *call_in_threads(*(partial(along, axis) for axis in range(3)), voxels=probabilities.size), strict=True
+    )
     surfels, scale = _place(Peaks._make(map(np.concatenate, zip(*peaks, strict=True))), np.concatenate(feet), scale)
-    return Prediction(smooth, replace(scale, spacing=_least_spacing(surfels, scale))), surfels
+    coarse -= dark
+    coarse /= contrast
+    depth, height, width = probabilities.shape
+    scale = replace(scale, spacing=_least_spacing(surfels, scale))
+    return Prediction((depth, height, width), scale, Grid.of(coarse, step)), surfels
+
+
+def _blurred(probabilities: Probabilities, sigma: float, step: int, stride: int) -> tuple[Floats, list[Floats]]:
+    """The blurred volume at every `step`th voxel, and for each axis on lines along it that are `stride` apart.
+
+    It is blurred a slab at a time, and never stored whole: that would take as long again.
+    """
+    probabilities, lines = kernel_input(probabilities), slice(stride // 2, None, stride)
+    coarse = np.empty(probabilities[::step, ::step, ::step].shape, np.float32)
+    lattices = [np.empty(np.moveaxis(probabilities, axis, 2)[lines, lines].shape, np.float32) for axis in range(3)]
+    depth = _SLAB * math.lcm(step, stride)
+
+    def blur(z: int) -> None:
+        slab = gaussian(probabilities, sigma, slice(z, z + depth))
+        coarse[z // step : (z + depth) // step] = slab[::step, ::step, ::step]
+        lattices[0][..., z : z + depth] = np.moveaxis(slab, 0, 2)[lines, lines]
+        for axis in (1, 2):
+            lattices[axis][z // stride : (z + depth) // stride] = np.moveaxis(slab, axis, 2)[lines, lines]
+
+    call_in_threads(*(partial(blur, z) for z in range(0, len(probabilities), depth)), voxels=probabilities.size)
+    return coarse, lattices
 
 
 def _secants(slopes: Floats) -> Floats:

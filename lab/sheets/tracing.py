@@ -6,7 +6,6 @@ import numpy as np
 
 from ..kernels.bits import Mask, Probabilities, Shape
 from ..kernels.filters import Floats
-from ..kernels.relaxation import find_facing
 from ..kernels.surfels import MOST_NEIGHBOURS, neighbours_among
 from ..kernels.vectors import Numbers, dots, lengths, units
 from .gaps import choose_sheets, fill_gaps
@@ -50,12 +49,11 @@ def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_a
         none = surfels.take(np.empty(0, np.int64))
         return Tracing(shape, scale, none, np.empty((0, MOST_NEIGHBOURS), np.int32), none.on_flank, none.strengths)
     surfels, neighbours, distances = fill_gaps(surfels, rim, field, prediction, longest_gap)
-    surfels = refine(surfels, neighbours, prediction, stiffness)
+    surfels, room = refine(surfels, neighbours, prediction, stiffness)
     kept = np.flatnonzero(in_line(surfels, neighbours))
     neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
     surfels, interpolated = surfels.take(kept), distances[kept] > 1.5 * scale.stride
-    room = find_facing(surfels.positions, surfels.normals, surfels.sheets, shape, scale.stride).gaps.min(axis=1)
-    return Tracing(shape, scale, surfels, neighbours, interpolated, room)
+    return Tracing(shape, scale, surfels, neighbours, interpolated, room[kept])
 
 
 class _NothingLeft(Exception):

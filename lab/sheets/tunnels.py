@@ -1,11 +1,13 @@
 """Removing every tunnel and cavity of a mask: by a plug where one fits, and otherwise by a cut."""
 
+import math
 from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+import scipy
 
-from ..kernels.bits import BitMask, Box, Probabilities, Shape
+from ..kernels.bits import BitMask, Box, Mask, Probabilities, Shape
 from ..kernels.components import Components, label
 from ..kernels.filters import gaussian
 from ..kernels.flooding import grow, shrink
@@ -32,21 +34,64 @@ def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
 
 def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[Box]) -> BitMask:
     """Leave no tunnel and no cavity in any of the boxes, without joining two 26-connected components."""
-    waiting: list[Box] = []
-    for view in boxes:
+    # Most faults are small, and are mended where they are. Small boxes go first, since they are quicker to search.
+    ordered, waiting = sorted(boxes, key=lambda view: math.prod(axis.stop - axis.start for axis in view)), []
+    for number, view in enumerate(ordered):
         if (parts := _faulty(mask.crop(view))).any():
-            plugs = _placed(_plugged(parts, radius), view, mask.shape) - mask if radius else BitMask.empty(mask.shape)
-            mask = add_apart(mask, plugs)
-            waiting += [other for other in boxes if other not in waiting and (other == view or plugs.crop(other).any())]
+            added, removed = _mended_in_spots(mask, parts, view, probabilities, radius)
+            mask = (mask | added) - removed
+            changed = added | removed
+            waiting += [other for other in ordered[:number] if other not in waiting and changed.crop(other).any()]
+            waiting.append(view)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
     while waiting:
-        view = max(waiting, key=boxes.index)
+        view = min(waiting, key=ordered.index)
         waiting.remove(view)
         if (parts := _faulty(mask.crop(view))).any():
             cuts = _placed(_cuts(parts, probabilities[view]), view, mask.shape)
             mask -= cuts
-            waiting += [other for other in boxes if other not in waiting and cuts.crop(other).any()]
+            waiting += [other for other in boxes if other not in waiting and other != view and cuts.crop(other).any()]
     return mask
+
+
+def _mended_in_spots(
+    mask: BitMask, parts: BitMask, view: Box, probabilities: Probabilities, radius: int
+) -> tuple[BitMask, BitMask]:
+    """The plugs, and the cuts through small handles, for the faulty `parts` of a view of the mask."""
+    added, removed = BitMask.empty(mask.shape), BitMask.empty(mask.shape)
+    origin = np.array([axis.start for axis in view])
+    for low, high in _spots(_fault_positions(parts, radius), parts.shape, 3 * radius + 8):
+        corner, shape = origin + low, high - low
+        part = parts.window(low, shape)
+        # A sheet that bulges out of the spot seems to have a hole there, so nothing is done at its sides.
+        inner = _all_but(part.shape, (radius + 1) * (low > 0), (radius + 1) * (high < parts.shape))
+        around = mask.window(corner - 1, shape + 2) | added.window(corner - 1, shape + 2)
+        plugs = add_apart(around, (_plugged(part, radius, inner) - part).pad((1, 1, 1))) - around
+        added.paste(plugs, corner - 1)
+        if (part := _faulty(part | plugs.window((1, 1, 1), shape))).any():
+            cuts = label(_cuts(part, probabilities[tuple(map(slice, corner, corner + shape))]), 26)
+            # A cut that reaches a side would only open a wider hole, unless the volume ends there.
+            inside = _all_but(part.shape, corner > 0, corner + shape < mask.shape)
+            removed.paste(cuts.select(cuts.overlap(inside) == cuts.sizes), corner)
+    return added, removed
+
+
+def _spots(positions: Indices, shape: Shape, margin: int) -> Iterator[tuple[Indices, Indices]]:
+    """The first corners and the ends of boxes that hold all that is within `margin` of the positions."""
+    cells = np.zeros(np.subtract(shape, 1) // margin + 1, np.bool_)
+    places = np.clip(positions, 0, np.subtract(shape, 1)) // margin
+    cells[tuple(places.T)] = True
+    numbers, count = scipy.ndimage.label(cells, np.ones((3, 3, 3)))
+    groups = numbers[tuple(places.T)]
+    for group in range(1, count + 1):
+        own = positions[groups == group]
+        yield np.maximum(own.min(axis=0) - margin, 0), np.minimum(own.max(axis=0) + margin + 1, shape)
+
+
+def _all_but(shape: Shape, before: Indices | Mask, after: Indices | Mask) -> BitMask:
+    """All of a volume but this many layers at the start and the end of each axis."""
+    inner = ~BitMask.empty(np.maximum(np.subtract(shape, before) - after, 0).tolist())
+    return inner.window((-before.astype(np.int64)).tolist(), shape)
 
 
 def _faulty(mask: BitMask) -> BitMask:
@@ -57,7 +102,8 @@ def _faulty(mask: BitMask) -> BitMask:
     parts = topology.components
     chosen = _euler_characteristics(parts) != 1
     # A cavity can cancel a tunnel in that count. The voxel above a cavity's first belongs to its wall.
-    chosen[parts.at(cavity_positions(topology) - np.array([1, 0, 0]))] = True
+    if topology.betti[2]:
+        chosen[parts.at(cavity_positions(topology) - np.array([1, 0, 0]))] = True
     return parts.select(chosen)
 
 
@@ -79,36 +125,39 @@ def _euler_characteristics(parts: Components) -> Indices:
 
 def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
     """The voxels left over when each component regrows, its most probable and deepest parts first."""
-    voxels, core = mask.unpack(), mask
-    depth = np.zeros(mask.shape, np.uint8)
+    pieces = label(mask, 6)
+    low, high = pieces.boxes[:, 0].min(axis=0), pieces.boxes[:, 1].max(axis=0)
+    core, voxels = mask, mask.points()
+    levels = (129 * np.clip(probabilities[tuple(voxels.T)], 0, 1)).astype(np.uint8)
     for _ in range(_DEEPEST):
         if not (core := erode(core, ball(1))).any():
             break
-        depth += core.unpack().view(np.uint8)
-    levels = (129 * np.clip(probabilities[voxels], 0, 1) + 126 // _DEEPEST * depth[voxels]).astype(np.uint8)
-    return mask - grow(label(mask, 6).first_voxels, mask.points(), levels, mask.shape)
+        levels += core.at(voxels) * np.uint8(126 // _DEEPEST)
+    return mask - grow(pieces.first_voxels - low, voxels - low, levels, tuple(high - low)).window(-low, mask.shape)
 
 
-def _plugged(mask: BitMask, radius: int) -> BitMask:
+def _plugged(mask: BitMask, radius: int, allowed: BitMask) -> BitMask:
     """The mask with the smallest plugs that will do, for those keep closest to the sheet."""
     faults = None
-    for size in sorted({1, (radius + 1) // 2, radius}):
-        faults = _fault_voxels(mask, radius) if faults is None else faults
+    for size in sorted({1, (radius + 1) // 2, radius}) if radius else ():
+        faults = marked(_fault_positions(mask, radius), mask.shape) if faults is None else faults
         if not faults.any():
             break
         reach = 2 * size + 2
-        plugs = membranes(mask, size, dilate(faults, box(reach, 0, reach), box(0, reach, 0)))
+        plugs = membranes(mask, size, dilate(faults, box(reach, 0, reach), box(0, reach, 0)) & allowed)
         if plugs.any():
             mask, faults = add_apart(mask, plugs), None
     return mask
 
 
-def _fault_voxels(mask: BitMask, radius: int) -> BitMask:
+def _fault_positions(mask: BitMask, radius: int) -> Indices:
+    """Positions that include those of the cavities, and of the tunnels that a plug could close."""
     topology = Topology(mask)
-    if topology.betti[1] > _MOST_TUNNELS:
-        return mask
-    positions = [cavity_positions(topology), *_narrow_tunnels(mask, topology.betti[1], 2 * radius + 6)]
-    return marked(np.concatenate(positions), mask.shape)
+    _, tunnels, cavities = topology.betti
+    if tunnels + cavities > _MOST_TUNNELS:
+        return mask.points()[::7]
+    found = [cavity_positions(topology)] if cavities else []
+    return np.concatenate([np.empty((0, 3), np.int64), *found, *_narrow_tunnels(mask, tunnels, 2 * radius + 12)])
 
 
 def _narrow_tunnels(mask: BitMask, count: int, width: int) -> Iterator[Indices]:

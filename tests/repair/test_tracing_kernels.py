@@ -10,9 +10,10 @@ from scipy.spatial.transform import Rotation
 
 from shapes import seeds
 from sheetlab.kernels import growth, linking, relaxation, surfels
+from sheetlab.kernels.discs import draw_discs
 from sheetlab.kernels.layers import solve_layers
 from sheetlab.kernels.peaks import find_peaks
-from sheetlab.kernels.vectors import units, values_at
+from sheetlab.kernels.vectors import Grid, units
 from sheetlab.sheets.ordering import rank
 from sheetlab.sheets.ridges import find_ridges
 
@@ -43,7 +44,7 @@ def test_values_between_voxels_are_scipys(seed):
     rng = np.random.default_rng(seed)
     volume, positions = rng.random(rng.integers(1, 6, 3), np.float32), rng.uniform(-2, 7, (30, 3))
     expected = ndimage.map_coordinates(volume, positions.T, order=1, mode="nearest")
-    assert values_at(volume, positions) == pytest.approx(expected, abs=1e-5)
+    assert Grid.of(volume, 2).at(2 * positions) == pytest.approx(expected, abs=1e-5)
 
 
 @given(seeds)
@@ -100,9 +101,9 @@ def test_sums_over_neighbours_are_those_of_the_adjacency_matrix(seed):
     values, noisy = rng.random(len(positions), np.float32), units(normal + rng.normal(0, 0.1, normal.shape).astype("f"))
     assert surfels.averaged(values, neighbours) == pytest.approx(adjacency @ values / adjacency.sum(axis=1), abs=1e-5)
     signs = rng.choice(np.float32([-1, 1]), (len(noisy), 1))
-    assert surfels.smoothed_normals(noisy * signs, neighbours, 1) == pytest.approx(
-        units(adjacency @ noisy) * signs, abs=1e-5
-    )
+    once = units(adjacency @ noisy)
+    assert surfels.smoothed_axes(noisy * signs, neighbours) == pytest.approx(once * signs, abs=1e-5)
+    assert surfels.smoothed_normals(noisy, neighbours, 2) == pytest.approx(units(adjacency @ once), abs=1e-5)
 
     inner, tilted = abs(places[:, :2]).max(axis=1) < 9, np.tile(noisy[0], (len(noisy), 1))
     assert surfels.fitted_normals(positions, tilted, neighbours)[inner] == pytest.approx(normal[inner], abs=0.02)
@@ -111,15 +112,24 @@ def test_sums_over_neighbours_are_those_of_the_adjacency_matrix(seed):
 
 
 @given(seeds)
-def test_a_disc_is_the_voxels_near_its_plane(seed):
+def test_a_sheet_is_the_voxels_near_its_discs_that_touch_no_earlier_sheet(seed):
     rng, shape = np.random.default_rng(seed), (9, 10, 70)
-    positions, normals = rng.uniform(-2, shape, (5, 3)).astype("f"), units(rng.normal(size=(5, 3)).astype("f"))
-    thicknesses, expected = rng.uniform(1, 4, 5).astype("f"), np.zeros(shape, bool)
-    for position, normal, thickness in zip(positions, normals, thicknesses, strict=True):
-        offsets = np.moveaxis(np.indices(shape), 0, -1) - position
-        aside = np.linalg.norm(np.delete(offsets, abs(normal).argmax(), axis=-1), axis=-1)
-        expected |= (abs(offsets @ normal) < thickness / 2) & (aside <= 3)
-    assert np.array_equal(surfels.draw_discs(positions, normals, thicknesses, 3, shape).unpack(), expected)
+    positions, normals = (
+        rng.uniform((-2, -2, 55), shape, (9, 3)).astype("f"),
+        units(rng.normal(size=(9, 3)).astype("f")),
+    )
+    positions[0, 2], normals[1] = 0.3, np.eye(3)[seed % 3]
+    thicknesses, sheets = rng.uniform(1, 4, 9).astype("f"), np.int32([2, 2, 2, 0, 0, 0, 1, 1, 1])
+    offsets = np.moveaxis(np.indices(shape), 0, -1) - positions[:, None, None, None]
+    discs = [
+        (abs(offset @ normal) < thickness / 2)
+        & (np.linalg.norm(np.delete(offset, abs(normal).argmax(), -1), axis=-1) <= 3)
+        for offset, normal, thickness in zip(offsets, normals, thicknesses, strict=True)
+    ]
+    expected = np.zeros(shape, bool)
+    for sheet in np.reshape(discs, (3, 3, *shape)).any(axis=1):
+        expected |= sheet & ~ndimage.binary_dilation(expected, np.ones((3, 3, 3)))
+    assert np.array_equal(draw_discs(positions, normals, thicknesses, sheets, 3, shape).unpack(), expected)
 
 
 @given(seeds)
@@ -220,7 +230,7 @@ def test_growth_covers_a_gap_along_the_level_set_and_its_fronts_meet_half_way(se
     positions, normals, sheets, places = planes(seed, [0], keep=lambda u, v: abs(u) > 8)
     values = np.einsum("i,i...->...", normals[0], 6.0 * np.indices((6, 6, 6)) - 14.5)
     field, air = np.array([values, *np.gradient(values, 6)], "f"), np.zeros(SHAPE, "f")
-    guide = growth.Guide(field, 6.0, np.ones((6, 6, 6), "f"), np.zeros(1, "f"), air, 0.0, 0.3)
+    guide = growth.Guide(SHAPE, field, Grid.of(np.ones((6, 6, 6)), 6), np.zeros(1, "f"), Grid.of(air, 1), 0.3)
     grown = growth.grow(positions, normals, sheets, np.ones(len(sheets), bool), guide, 3.4, 11)
     axes = Rotation.random(rng=seed).as_matrix()
     u, v, height = ((grown.positions - 14.5) @ axes.T).T
@@ -245,11 +255,15 @@ def test_growth_covers_a_gap_along_the_level_set_and_its_fronts_meet_half_way(se
 @given(seeds)
 def test_a_surfel_faces_the_planes_on_either_side(seed):
     positions, normals, sheets, places = planes(seed, [-5, 0, 8])
-    facing = relaxation.find_facing(positions, normals, sheets, SHAPE, 3)
+    facing = relaxation.find_facing(positions, normals, sheets, SHAPE, 12)
     middle = (sheets == 1) & (abs(places[:, :2]).max(axis=1) < 7)
     found = facing.partners[middle] >= 0
     assert found.mean() > 0.7 and (facing.partners[sheets == 0, 0] == -1).all()
     assert facing.gaps[middle][found] == pytest.approx(np.broadcast_to([5, 8], found.shape)[found], abs=1e-3)
+    moved = relaxation.moved_facing(facing, positions + (sheets == 1)[:, None] * normals, normals)
+    assert moved.gaps[middle] == pytest.approx(facing.gaps[middle] + [1, -1], abs=1e-3)
+    later = relaxation.find_facing(positions, normals, sheets, SHAPE, 12, first=60)
+    assert (later.partners[:60] == -1).all() and np.array_equal(later.gaps[60:], facing.gaps[60:])
 
 
 def relaxed(positions, normals, sheets, smooth=None, **given):
@@ -258,9 +272,9 @@ def relaxed(positions, normals, sheets, smooth=None, **given):
         **given
     )
     neighbours = surfels.find_neighbours(positions, normals, sheets, SHAPE, 4.5, 2)
-    facing = relaxation.find_facing(positions, normals, sheets, SHAPE, 3)
+    facing = relaxation.find_facing(positions, normals, sheets, SHAPE, 12)
     smooth = np.zeros(SHAPE, "f") if smooth is None else smooth
-    return relaxation.relax(positions, normals, neighbours, facing, smooth, forces, 300), neighbours
+    return relaxation.relax(positions, normals, neighbours, facing, Grid.of(smooth, 1), forces, 300), neighbours
 
 
 @few
