@@ -22,7 +22,8 @@ def draw_discs(
     drawn, near, fresh = np.zeros((3, *np.add(BitMask.empty(shape).words.shape, 2)), np.uint64)
     touched = np.empty(drawn.size + 1, np.int64)
     words = drawn.reshape(-1), near.reshape(-1), fresh.reshape(-1)
-    _draw(positions, normals, thicknesses, sheets, float(radius), shape, *drawn.shape[1:], *words, touched)
+    _, height, length = drawn.shape
+    _draw(positions, normals, thicknesses, sheets, float(radius), shape, height, length, *words, touched)
     return BitMask(drawn[1:-1, 1:-1, 1:-1].copy(), shape[2])
 
 

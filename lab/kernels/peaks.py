@@ -22,6 +22,8 @@ class Peaks(NamedTuple):
     """(n, 2): how far the peak stands above each valley."""
     slopes: Floats
     """(n, 2, 2): each edge's slope along the rows and the columns of the lattice; NaN where it was lost."""
+    bends: Floats
+    """(n, 2, 2): how much each of those slopes changes from the line before to the line after."""
 
 
 def find_peaks(profiles: Floats, stride: int, lowest: float, prominence: float) -> Peaks:
@@ -34,10 +36,11 @@ def find_peaks(profiles: Floats, stride: int, lowest: float, prominence: float) 
     edges, contrasts = np.empty((2, rows * columns * (length // 2), 2), np.float32)
     _scan(np.ascontiguousarray(profiles, np.float32).reshape(-1, length), lowest, prominence, starts, edges, contrasts)
     count = starts[-1]
-    slopes = np.empty((count, 2, 2), np.float32)
-    _follow_edges(edges, starts, rows, columns, stride, slopes)
+    climbs = np.full((2, count, 2, 2), np.nan, np.float32)
+    _follow_edges(edges, starts, rows, columns, stride, climbs)
+    behind, ahead = np.where(np.isnan(climbs), climbs[::-1], climbs) / np.float32(stride)
     lines = np.repeat(np.arange(rows * columns, dtype=np.int32), np.diff(starts))
-    return Peaks(lines, edges[:count].copy(), contrasts[:count].copy(), slopes)
+    return Peaks(lines, edges[:count].copy(), contrasts[:count].copy(), (behind + ahead) / 2, ahead - behind)
 
 
 @helper
@@ -91,18 +94,14 @@ def _climb(edges: Floats, starts: Numbers, line: int, side: int, place: float, l
 
 
 @kernel
-def _follow_edges(edges: Floats, starts: Numbers, rows: int, columns: int, stride: int, slopes: Floats) -> None:
+def _follow_edges(edges: Floats, starts: Numbers, rows: int, columns: int, stride: int, climbs: Floats) -> None:
     limit = _STEEPEST * stride
     for line in range(rows * columns):
-        for axis in range(2):
+        for turn in range(4):
+            axis, way = turn >> 1, turn & 1
             at, count, step = (line // columns, rows, columns) if axis == 0 else (line % columns, columns, 1)
-            for peak in range(starts[line], starts[line + 1]):
+            sign = 2 * way - 1
+            for peak in range(starts[line], starts[line + 1] if 0 <= at + sign < count else 0):
                 for side in range(2):
-                    place = edges[peak, side]
-                    behind = -_climb(edges, starts, line - step, side, place, limit) if at > 0 else np.nan
-                    ahead = _climb(edges, starts, line + step, side, place, limit) if at < count - 1 else np.nan
-                    if np.isnan(behind):
-                        behind = ahead
-                    if np.isnan(ahead):
-                        ahead = behind
-                    slopes[peak, side, axis] = (behind + ahead) / (2 * stride)
+                    climb = _climb(edges, starts, line + sign * step, side, edges[peak, side], limit)
+                    climbs[way, peak, side, axis] = sign * climb

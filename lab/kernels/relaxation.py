@@ -42,7 +42,7 @@ def find_facing(
 @kernel
 def _find_facing(cells: Cells, normals: Floats, first: int, facing: Facing) -> None:
     for place in range(len(normals)):
-        i = np.uint64(cells.numbers[place])
+        i = cells.numbers[place]
         here, normal, sheet = row(cells.positions, place), row(normals, i), cells.sheets[place]
         last = -1
         for k in range(9 if i >= first else 0):

@@ -111,8 +111,8 @@ def _find_neighbours(
                 )
         one = np.uint64(cells.numbers[i])
         for k in range(found):
-            j = np.uint64(near[k])
-            offset, other = between(here, row(positions, j)), np.uint64(cells.numbers[j])
+            j = near[k]
+            offset, other = between(here, row(positions, j)), np.uint64(cells.numbers[np.uint64(j)])
             cosine, step = dot(row(normals, i), row(normals, j)), step_between(positions, normals, i, j)
             level = (dot(offset, offset) - step**2 < cells.side**2) & (abs(step) < depth)
             alike = (cosine if signed else abs(cosine)) > _SHARPEST
@@ -202,13 +202,13 @@ def _smooth_axes(normals: Floats, neighbours: Numbers, result: Floats) -> None:
 
 
 @helper
-def sum_around(values: Floats, neighbours: Numbers, i: int) -> np.float32:
+def sum_around(values: Floats, neighbours: Numbers, i: np.uint64) -> np.float32:
     """The sum of surfel i's neighbours' values, which have a 0 before them that the table's padding picks."""
     total = np.float32(0)
     for k in range(MOST_NEIGHBOURS):
-        if k == USUAL_NEIGHBOURS and neighbours[np.uint64(i), k] < 0:
+        if k == USUAL_NEIGHBOURS and neighbours[i, k] < 0:
             break
-        total += values[np.uint32(neighbours[np.uint64(i), k] + 1)]
+        total += values[np.uint32(neighbours[i, k] + 1)]
     return total
 
 

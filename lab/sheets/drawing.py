@@ -31,7 +31,7 @@ def draw(tracing: Tracing, thickness: float, clearance: float) -> BitMask:
     centres = surfels.positions - stride * outwards * (lengths(outwards) > 0.4)[:, None]
     ranks = np.argsort(np.argsort(-surfels.totals(surfels.strengths), kind="stable")).astype(np.int16)
     order = np.argsort(ranks[surfels.sheets], kind="stable")
-    discs = (array.take(order, axis=0) for array in (centres, surfels.normals, thicknesses, surfels.sheets))
+    discs = centres.take(order, axis=0), surfels.normals.take(order, axis=0), thicknesses[order], surfels.sheets[order]
     mask = draw_discs(*discs, stride, tracing.shape)
     pieces = label(mask, 6)
     seen = np.rint(surfels.positions[~tracing.interpolated]).astype(np.int64)

@@ -21,7 +21,7 @@ _PLY = 1.4  # least spacings, within which a small piece may be a ply of the she
 _FAINT = 0.3  # of the contrast: above it, the prediction says that something is there
 _STEP = 1.05  # strides between new surfels; any more, and two fronts could stop too far apart to be neighbours
 _ALONE = 11.0  # strides from anything that was seen, beyond which no layering supports a sheet
-_TO_A_FACE = 2.0  # strides of air that any sheet may cross to reach a face
+_TO_A_FACE = 1.5  # strides of air that any sheet may cross to reach a face
 _TO_A_FACE_IF_BROKEN = 1500.0  # further strides, times the share of the sheets that had to be bridged
 _DEEP = 3.0  # strides of air, past which a bridge is over a gap and not a hole
 _ACCIDENTS = 2
@@ -96,7 +96,9 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
     scale, new = prediction.scale, growth.distances > 0
 
     def on_the_way_to(ends: Mask) -> Mask:
-        left = left_after_walking(growth, neighbours, (growth.distances + scale.stride) * ends)
+        # Fronts meet at once in a mere notch of a rim, and that must not raise a bump.
+        slack = np.minimum(growth.distances / 2 - scale.stride, scale.stride)
+        left = left_after_walking(growth, neighbours, (growth.distances + slack) * ends)
         return np.asarray(left > np.maximum(_BULGE * growth.distances - 2 * scale.stride, 0))
 
     bridging = on_the_way_to(where_fronts_meet(growth, neighbours))
@@ -105,7 +107,7 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
     ) * scale.stride
 
     facing = find_facing(
-        grown.positions, grown.normals, grown.sheets, prediction.shape, 3 * scale.stride, np.count_nonzero(~new)
+        grown.positions, grown.normals, grown.sheets, prediction.shape, 3 * scale.stride, int(np.count_nonzero(~new))
     )
     # What is bright beside another sheet's clear ridge belongs to that sheet.
     crowded = ((facing.gaps < _CROWDED * scale.spacing) & (grown.strengths[facing.partners] > CLEAR)).any(axis=1)

@@ -16,7 +16,7 @@ FEWEST_SURFELS = 8
 
 _MOST_PIECES = 4000  # the tables between them grow as its square, and only noise has more
 _NEIGHBOURHOOD = 1.65  # strides: the four next lines, on the steepest slope
-_STEP = 0.35  # strides out of level, at which two surfels are not linked
+_STEP = 1.4  # units out of level, at which two surfels are not linked
 _HINGE = 4.0  # strides between the rims of a crease's two sides
 _HINGE_SHARE = 0.25  # of the shorter side's rim has to run along the other's
 _IN_LINE = 0.93  # the cosine between a surfel and the mean of its neighbours
@@ -26,7 +26,7 @@ _RIM = 0.17  # the length of a surfel's outward direction, above which it is on 
 def find_pieces(surfels: Surfels, prediction: Prediction) -> Surfels:
     """Link surfels that continue each other, drop the scraps, and orient what is left."""
     stride = prediction.scale.stride
-    radius, tolerance = _NEIGHBOURHOOD * stride, _STEP * stride
+    radius, tolerance = _NEIGHBOURHOOD * stride, _STEP * max(prediction.scale.unit, 0.6)
     neighbours = find_neighbours(surfels.positions, surfels.normals, None, prediction.shape, radius, 1.3 * tolerance)
     normals = smoothed_axes(surfels.normals, neighbours)
     pieces, normals = link(surfels.positions, normals, surfels.strengths, surfels.lines, neighbours, tolerance, WEAKEST)
@@ -124,7 +124,7 @@ class Rims:
         one, other = scipy.spatial.KDTree(rim.positions).query_pairs(2 * stride, output_type="ndarray").T
         steps = dots(rim.positions[other] - rim.positions[one], rim.normals[one])
         butts = (rim.sheets[one] != rim.sheets[other]) & (dots(self.outwards[one], self.outwards[other]) < -0.3)
-        butts &= (abs(steps) < _STEP * stride) & (np.minimum(rim.strengths[one], rim.strengths[other]) > CLEAR)
+        butts &= (abs(steps) < 0.4 * stride) & (np.minimum(rim.strengths[one], rim.strengths[other]) > CLEAR)
         free = self.on_rim & self.in_line
         free[np.flatnonzero(self.on_rim)[np.r_[one[butts], other[butts]]]] = False
         return free

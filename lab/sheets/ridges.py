@@ -18,7 +18,9 @@ CLEAR = 0.6
 WEAKEST = 0.13
 """The strength below which a ridge is not followed."""
 
-_STRIDE = 4  # voxels between surfels, at a unit of 1
+_STRIDE, _FINE_STRIDE = 4, 3  # voxels between surfels, at a unit of 1
+_SHARP = 0.5  # radians from one line to the next
+_CREASED = 0.005  # of the clear ridges must turn so sharply for the finer stride
 _SLAB = 4  # strides
 _DIMMEST = 0.3  # contrast is scaled up no further, or mere noise would pass for sheets
 _PROMINENCE = 0.08  # of the contrast, that a peak must rise and fall by
@@ -43,11 +45,10 @@ class Scale:
     """The least distance between the middles of two sheets, in voxels."""
     unit: float = 1.0
     """Its resolution: 1 for the competition's scans, and 2 for twice as many voxels across."""
-
-    @property
-    def stride(self) -> int:
-        """Voxels between surfels."""
-        return max(2, round(_STRIDE * self.unit))
+    stride: int = _STRIDE
+    """Voxels between surfels."""
+    creased: float = 0.0
+    """The share of the clear ridges that bend too sharply for that stride."""
 
 
 @dataclass(frozen=True)
@@ -120,13 +121,17 @@ class Prediction:
 
 def find_ridges(probabilities: Probabilities, level: float) -> tuple[Prediction, Surfels]:
     """Surfels on the ridges that reach `level` of a clear sheet's height. Their normals have either sign."""
-    prediction, surfels = _scan(probabilities, level, 1.0)
+    prediction, surfels = _scan(probabilities, level, Scale())
     # Noise has ridges too, but hardly any that stand well above the air beside them.
     distinct = surfels.strengths > np.where(surfels.on_flank, CLEAR * _FLANK_STRENGTH, CLEAR)
     if np.count_nonzero(distinct) <= _DISTINCT * len(surfels):
         return prediction, surfels.take(np.empty(0, np.int64))
     unit = _resolution(prediction.scale)
-    return (prediction, surfels) if unit == 1 else _scan(probabilities, level, unit)
+    # The wider lattice takes half the time, and follows all but the tightest folds.
+    stride = max(2, round(unit * (_FINE_STRIDE if prediction.scale.creased > _CREASED else _STRIDE)))
+    if (unit, stride) == (1, _STRIDE):
+        return prediction, surfels
+    return _scan(probabilities, level, Scale(unit=unit, stride=stride))
 
 
 def _resolution(scale: Scale) -> float:
@@ -136,10 +141,9 @@ def _resolution(scale: Scale) -> float:
     return 1.0 if _USUAL_UNITS[0] < unit < _USUAL_UNITS[1] else float(np.clip(unit, 0.5, 4))
 
 
-def _scan(probabilities: Probabilities, level: float, unit: float) -> tuple[Prediction, Surfels]:
-    scale = Scale(unit=unit)
+def _scan(probabilities: Probabilities, level: float, scale: Scale) -> tuple[Prediction, Surfels]:
     stride, step = scale.stride, scale.stride // 2
-    coarse, lattices = _blurred(probabilities, unit, step, stride)
+    coarse, lattices = _blurred(probabilities, scale.unit, step, stride)
     sample = coarse[::2, ::3, ::3].ravel()
     # Not the maximum: one bright speck says nothing of a dim model's sheets.
     dark, top = np.quantile(sample, [0.1, 0.998]).tolist()
@@ -196,8 +200,13 @@ def _place(peaks: Peaks, feet: Numbers, scale: Scale) -> tuple[Surfels, Scale]:
     widths = (peaks.edges[:, 1] - peaks.edges[:, 0]) / _secants(middle_slopes)
     before, after = peaks.contrasts.T
     # A ridge that is partly a bundle is wider, never narrower, so the single ones are among the narrow half.
-    clear = widths[np.minimum(before, after) > CLEAR]
+    is_clear = np.minimum(before, after) > CLEAR
+    clear = widths[is_clear]
     thickness = float(np.quantile(clear, 0.4)) if len(clear) else _THICKNESS * scale.unit
+    # A fold bends both edges the same way, and a bump only one.
+    turns = peaks.bends / (1 + peaks.slopes**2)
+    sharp = (np.minimum(turns[:, 0], turns[:, 1]) > _SHARP) | (np.maximum(turns[:, 0], turns[:, 1]) < -_SHARP)
+    creased = float((sharp[:, 0] | sharp[:, 1])[is_clear].sum()) / max(len(clear), 1)
 
     places = peaks.edges + thickness / 2 * _secants(peaks.slopes) * np.array([1, -1], np.float32)
     slopes = peaks.slopes.copy()
@@ -219,7 +228,7 @@ def _place(peaks: Peaks, feet: Numbers, scale: Scale) -> tuple[Surfels, Scale]:
         rows = slice(*np.searchsorted(lines % 3, [axis, axis + 1]))
         positions[rows], normals[rows] = positions[rows, order], normals[rows, order]
     surfels = Surfels(positions, normals, strengths[peak, side], ~single[peak], lines, np.zeros(len(peak), np.int32))
-    return surfels, replace(scale, thickness=thickness)
+    return surfels, replace(scale, thickness=thickness, creased=creased)
 
 
 def _least_spacing(surfels: Surfels, scale: Scale) -> float:

@@ -61,11 +61,12 @@ def _mended_in_spots(
     added, removed = BitMask.empty(mask.shape), BitMask.empty(mask.shape)
     origin = np.array([axis.start for axis in view])
     for low, high in _spots(_fault_positions(parts, radius), parts.shape, 3 * radius + 8):
-        corner, shape = origin + low, high - low
-        part = parts.window(low, shape)
+        corner, shape = origin + low, (high - low).tolist()
+        part = parts.window(low.tolist(), shape)
         # A sheet that bulges out of the spot seems to have a hole there, so nothing is done at its sides.
         inner = _all_but(part.shape, (radius + 1) * (low > 0), (radius + 1) * (high < parts.shape))
-        around = mask.window(corner - 1, shape + 2) | added.window(corner - 1, shape + 2)
+        wider = [n + 2 for n in shape]
+        around = mask.window(corner - 1, wider) | added.window(corner - 1, wider)
         plugs = add_apart(around, (_plugged(part, radius, inner) - part).pad((1, 1, 1))) - around
         added.paste(plugs, corner - 1)
         if (part := _faulty(part | plugs.window((1, 1, 1), shape))).any():

@@ -13,7 +13,7 @@ from skimage import feature, morphology
 from shapes import masks, random_mask, seeds, shapes
 from sheetlab.kernels.bits import BitMask
 from sheetlab.kernels.confidence import DIRECTIONS, valleys
-from sheetlab.kernels.filters import plate_response
+from sheetlab.kernels.filters import gaussian, plate_response
 from sheetlab.kernels.histograms import ranked_value
 from sheetlab.kernels.rays import distances_to, draw_rays, local_planes, sums_along
 
@@ -56,6 +56,7 @@ def test_grey_closing(volume, a, b):
 def test_gaussian(volume, sigmas):
     result = run("gaussian_smoothing", volume, **dict(zip(["z_sigma", "y_sigma", "x_sigma"], sigmas, strict=True)))
     assert np.allclose(result, ndimage.gaussian_filter(volume, sigmas, mode="nearest", truncate=3), atol=1e-6)
+    assert np.array_equal(gaussian(volume, sigmas, slice(2, 5)), gaussian(volume, sigmas)[2:5])
 
 
 @given(volumes)
