@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .jit import kernel
-from .threads import call_in_threads
+from .threads import for_each_slab
 from .words import FULL, ZERO, Indices, Words, across, lowest_bit, popcount, trailing_zeros
 
 Shape: TypeAlias = tuple[int, int, int]
 Box: TypeAlias = tuple[slice, slice, slice]
 Mask: TypeAlias = NDArray[np.bool_]
 Probabilities: TypeAlias = NDArray[np.float32]
-
-_SLAB_VOXELS = 1 << 20  # a comparison of this many voxels stays in the processor's cache until it is packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +44,7 @@ class BitMask:
     @classmethod
     def _of_slabs(cls, volume: NDArray[Any], to_mask: Callable[[NDArray[Any]], Mask]) -> "BitMask":
         packed = cls.empty(volume.shape)
-        step = max(1, _SLAB_VOXELS // max(1, volume.shape[1] * volume.shape[2]))
-
-        def store(z: int) -> None:
-            packed._store(slice(z, z + step), to_mask(volume[z : z + step]))
-
-        call_in_threads(*(partial(store, z) for z in range(0, len(volume), step)), voxels=volume.size)
+        for_each_slab(lambda slab: packed._store(slab, to_mask(volume[slab])), volume.shape)
         return packed
 
     @classmethod

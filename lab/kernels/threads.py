@@ -1,13 +1,14 @@
 """How many threads a call may use, and working on several items with them. Kernels and NumPy release the GIL."""
 
+import math
 import operator
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..io.machine import usable_cpus
@@ -16,6 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _FEWEST_VOXELS = 160**3
+_SLAB_VOXELS = 1 << 20
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -86,6 +88,13 @@ def call_in_threads(*calls: Callable[[], Any], voxels: int) -> list[Any]:
     """Each call's result. They work on a volume of `voxels`; a small one is done sooner than threads can share it."""
     with limit_threads(thread_count() if voxels >= _FEWEST_VOXELS else 1):
         return map_in_threads(operator.call, calls)
+
+
+def for_each_slab(function: Callable[[slice], object], shape: Sequence[int]) -> None:
+    """Call `function` on ranges of z, in threads. A slab's temporaries are small enough for the processor's cache."""
+    step = max(1, _SLAB_VOXELS // max(1, math.prod(shape[1:])))
+    slabs = (slice(z, z + step) for z in range(0, shape[0], step))
+    call_in_threads(*(partial(function, slab) for slab in slabs), voxels=math.prod(shape))
 
 
 if TYPE_CHECKING:

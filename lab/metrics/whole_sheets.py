@@ -1,7 +1,6 @@
 """How many of a label's sheets a mask recovers whole. The official score barely notices fused or broken sheets."""
 
 from collections.abc import Collection
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..kernels.bits import BitMask
 from ..kernels.components import label
-from ..kernels.morphology import ball, dilate
-from ..kernels.words import Indices
+from ..kernels.nearest import nearest_voxels
 from .scorer import Scorer
 
 _RIM = 3  # voxels that labels ignore, so that a join there cannot be judged
@@ -51,37 +49,14 @@ class SheetCounter:
         return mask.window((_RIM,) * 3, self._shape.tolist())
 
     def __call__(self, mask: BitMask) -> WholeSheets:
-        owners = _nearest_pieces(self._inner(mask), self._samples)
-        owned = owners >= 0
-        if not owned.any():
-            return WholeSheets(0, self._total)
-        pieces, owners = np.unique(owners[owned], return_inverse=True)
-        shares = np.zeros((self._total, len(pieces)))
-        np.add.at(shares, (self._sheets[owned], owners), 1)
-        shares /= np.bincount(self._sheets)[:, None]
-        alone = (shares >= _LITTLE).sum(axis=0) == 1
-        return WholeSheets(int(((shares.max(axis=1) >= _MOST) & alone[shares.argmax(axis=1)]).sum()), self._total)
-
-
-def _nearest_pieces(mask: BitMask, points: Indices) -> Indices:
-    """The 26-connected component nearest to each point, or -1 if none is within reach."""
-    pieces, owners = label(mask, 26), np.full(len(points), -1)
-    waiting = np.flatnonzero(label(dilate(mask, ball(_REACH)), 6).at(points) >= 0)
-    for offset in _offsets():
-        if not len(waiting):
-            break
-        # A voxel that is moved back into the volume is a nearer one, which has been tried.
-        owners[waiting] = pieces.at(np.clip(points[waiting] + offset, 0, np.subtract(mask.shape, 1)))
-        waiting = waiting[owners[waiting] < 0]
-    return owners
-
-
-@cache
-def _offsets() -> Indices:
-    """Those within reach, nearest first."""
-    offsets = np.argwhere(np.ones([2 * int(_REACH) + 1] * 3)) - int(_REACH)
-    distances = np.linalg.norm(offsets, axis=1)
-    return offsets[np.argsort(distances, kind="stable")[: np.count_nonzero(distances <= _REACH)]]
+        mask = self._inner(mask)
+        owners = label(mask, 26).at(nearest_voxels(mask, self._samples, _REACH))
+        span = owners.max(initial=0) + 1
+        pairs, counts = np.unique((self._sheets * span + owners)[owners >= 0], return_counts=True)
+        sheets, pieces = np.divmod(pairs, span)
+        shares = counts / np.bincount(self._sheets)[sheets]
+        alone = np.bincount(pieces, shares >= _LITTLE)[pieces] == 1
+        return WholeSheets(int(np.count_nonzero(alone & (shares >= _MOST))), self._total)
 
 
 def whole_sheets(prediction: ArrayLike, label: ArrayLike) -> WholeSheets:

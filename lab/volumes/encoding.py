@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError, known_name, naming, remedying
+from ..kernels.threads import for_each_slab
 from .stored import Axes
 
 if TYPE_CHECKING:
@@ -282,15 +283,22 @@ def activate(logits: NDArray[Any], activation: str, axes: Axes | None = None) ->
     axes = axes or Axes.of(logits.shape)
     surface = logits[axes.index()]
     if activation == "sigmoid":
-        rivals = [np.zeros((), np.float32)]
+        rivals = [np.broadcast_to(np.float32(0), surface.shape)]
     elif not axes.rivals:
         raise InputError(f"has shape {logits.shape}, with no class axis to take a softmax over; use sigmoid")
     else:
         rivals = [logits[axes.index(channel=channel)] for channel in axes.rivals]
-    # 1 / (1 + sum of exp(rival - surface)) needs no shift to be stable: an overflow gives the right answer, 0.
-    total = np.ones(axes.shape, np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for rival in rivals:
-            lead = np.subtract(rival, surface, dtype=np.float32)
-            total += np.exp(lead, out=lead)
-    return decode(np.reciprocal(total, out=total), "probability")
+    shares = np.empty(axes.shape, np.float32)
+
+    def fill(slab: slice) -> None:
+        # 1 / (1 + sum of exp(rival - surface)) needs no shift to be stable: an overflow gives the right answer, 0.
+        total = shares[slab]
+        total.fill(1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for rival in rivals:
+                lead = np.subtract(rival[slab], surface[slab], dtype=np.float32)
+                total += np.exp(lead, out=lead)
+        np.reciprocal(total, out=total)
+
+    for_each_slab(fill, shares.shape)
+    return decode(shares, "probability")

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from scipy import ndimage
+from hypothesis import strategies as st
 
 import sheetlab
 from shapes import seeds
 from sheetlab.kernels.bits import BitMask
-from sheetlab.metrics.whole_sheets import _nearest_pieces
+from sheetlab.kernels.nearest import nearest_voxels
 
 
 def three_sheets():
@@ -47,13 +47,12 @@ def test_a_label_without_sheets_has_none_to_recover():
     assert sheetlab.whole_sheets(np.ones((4, 4, 4), bool), np.ones((4, 4, 4), np.uint8)) == (0, 0)
 
 
-@settings(max_examples=10)
-@given(seeds)
-def test_each_point_goes_to_a_piece_at_the_least_distance(seed):
+@settings(max_examples=20)
+@given(seeds, st.sampled_from([5e-4, 0.02]), st.sampled_from([0, 2, 7.99, 31]))
+def test_each_point_goes_to_the_first_voxel_at_the_least_distance(seed, density, reach):
     rng = np.random.default_rng(seed)
-    mask, points = rng.random((12, 20, 70)) < 5e-4, rng.integers(0, (12, 20, 70), (200, 3))
-    pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
-    distances = np.array([ndimage.distance_transform_edt(pieces != n + 1)[tuple(points.T)] for n in range(count)])
-    owners = _nearest_pieces(BitMask.pack(mask), points)
-    assert np.array_equal(owners >= 0, distances.min(axis=0) < 8)
-    assert np.array_equal(distances[owners, range(200)][owners >= 0], distances.min(axis=0)[owners >= 0])
+    mask, points = rng.random((12, 20, 140)) < density, rng.integers(0, (12, 20, 140), (200, 3))
+    voxels = np.argwhere(mask)
+    distances = np.linalg.norm(points[:, None] - voxels, axis=2)
+    expected = np.where(distances.min(axis=1, keepdims=True) <= reach, voxels[distances.argmin(axis=1)], points)
+    assert np.array_equal(nearest_voxels(BitMask.pack(mask), points, reach), expected)
