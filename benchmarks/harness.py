@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 from sheetlab.io.machine import usable_cpus
-from sheetlab.kernels.threads import limit_threads
+from sheetlab.kernels.threads import call_with_threads
 from sheetlab.simulate import write_cases
 from sheetlab.volumes.cases import Case, find_cases
 
@@ -101,15 +101,19 @@ class Bench:
         return seconds
 
     def threads(self, name: str, function: Callable[[], object], *, target: float = 1.6) -> None:
-        """Time a call with two threads, and say how many times faster that is than one."""
+        """Time a call with two threads, and say how many times faster that is than one.
+
+        A shared host's speed shifts by half for seconds at a time, so the two take turns and are compared in pairs.
+        """
         if usable_cpus() < 2:
             return
-        with limit_threads(1):
-            one = seconds_for(function)
-        with limit_threads(2):
-            two = seconds_for(function)
-        verdict = "met" if one / two >= target else "MISSED"
-        self.row(f"{name}, two threads", two, note=f"{one / two:.2f} times one thread; {target} {verdict}")
+        call_with_threads(2, function)
+        pairs: list[list[float]] = []
+        while len(pairs) < 3 or (len(pairs) < 25 and np.sum(pairs) < 5):
+            pairs.append([_timed(partial(call_with_threads, count, function)) for count in (1, 2)])
+        gain, seconds = statistics.median(one / two for one, two in pairs), statistics.median(two for _, two in pairs)
+        verdict = "met" if gain >= target else "MISSED"
+        self.row(f"{name}, two threads", seconds, note=f"{gain:.2f} times one thread; {target} {verdict}")
 
     def quick_command(self, name: str, *arguments: object, target: float | None = None) -> None:
         """Time a command that is mostly start-up: several times, and without watching its memory, which takes CPU."""
@@ -133,10 +137,14 @@ def seconds_for(function: Callable[[], object], repeats: int = 5, budget: float 
     function()
     times: list[float] = []
     while len(times) < repeats and sum(times) < budget:
-        started = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - started)
+        times.append(_timed(function))
     return statistics.median(times)
+
+
+def _timed(function: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
 
 
 def _environment(variables: dict[str, str]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from .harness import Bench, seconds_for
 
 PROSTATE_SHAPE = (24, 384, 384)
 PROSTATE_CASES = 20
+EXTRACTED = 2  # of them, beside the reference, which takes seconds for each
 
 
 def run(bench: Bench) -> None:
@@ -63,10 +64,10 @@ def time_picai(bench: Bench, folder: Path, rng: np.random.Generator) -> None:
     cases = {f"case{n:02}": prostate_case(rng, n % 2 == 0) for n in range(PROSTATE_CASES)}
     labels = {case: label for case, (_, label) in cases.items()}
     maps = {case: picai.Extractor("dynamic")(softmax).detection_map for case, (softmax, _) in cases.items()}
-    size = f"{PROSTATE_CASES} x {' x '.join(map(str, PROSTATE_SHAPE))}"
+    size, few = (" x ".join(map(str, (count, *PROSTATE_SHAPE))) for count in (PROSTATE_CASES, EXTRACTED))
 
     def extract_all(extract) -> None:
-        for softmax, _ in cases.values():
+        for softmax, _ in list(cases.values())[:EXTRACTED]:
             extract(softmax)
 
     for mode, theirs, least in (
@@ -75,8 +76,8 @@ def time_picai(bench: Bench, folder: Path, rng: np.random.Generator) -> None:
         ("dynamic", "dynamic", 20),
     ):
         reference = partial(extract_all, partial(extract_lesion_candidates, threshold=theirs))
-        beside(bench, f"picai: extract {mode}, {size}", partial(extract_all, picai.Extractor(mode)), reference, least)
-    bench.call(f"picai: extract dynamic-v2, {size}", partial(extract_all, picai.Extractor("dynamic-v2")))
+        beside(bench, f"picai: extract {mode}, {few}", partial(extract_all, picai.Extractor(mode)), reference, least)
+    bench.call(f"picai: extract dynamic-v2, {few}", partial(extract_all, picai.Extractor("dynamic-v2")))
     beside(
         bench,
         f"picai: score with intervals, {size}",
@@ -101,7 +102,7 @@ def time_picai(bench: Bench, folder: Path, rng: np.random.Generator) -> None:
         bench,
         f"picai: score from files, {size}",
         lambda: picai.score(out, truth),
-        lambda: picai_eval.evaluate(sorted(out.iterdir()), sorted(truth.iterdir())).score,
+        lambda: picai_eval.evaluate(sorted(out.glob("*.mha")), sorted(truth.iterdir())).score,
     )
 
 
