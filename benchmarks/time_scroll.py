@@ -19,21 +19,27 @@ from .harness import Bench, run_python
 CHUNK = 192
 GAP = 12  # between copies in y and x, where mirroring would fold every sheet into a tube
 SCROLL = 24_000, 8000, 8000
+SPARSE = {
+    "together": list(product(range(61, 64), range(19, 22), range(19, 22))),
+    "apart": list(product((10, 61, 112), (7, 20, 33), (7, 20, 33))),
+}
 LARGE, TENTH = 1280, 594
 STRATEGIES = "public_notebook", "median_vote"
 
 
-def write_store(path: Path, cube: np.ndarray, shape: tuple[int, ...], chunks: list | None = None) -> Path:
-    """A store laid out as scrolls are, of copies of a cube: mirrored along z, so that its sheets run on."""
+def write_store(
+    path: Path, cube: np.ndarray, shape: tuple[int, ...], chunks: list | None = None, *, mirrored: bool = False
+) -> Path:
+    """A store laid out as scrolls are, of copies of a cube: mirrored along z, or along every axis, so sheets run on."""
     array = zarr.create_array(
         path, shape=shape, dtype="u1", chunks=(CHUNK,) * 3, zarr_format=2, compressors=Blosc("zstd", 1)
     )
-    cube = np.pad(cube, [(0, 0), (0, GAP), (0, GAP)])
-    modes = "symmetric", "wrap", "wrap"
+    cube = cube if mirrored else np.pad(cube, [(0, 0), (0, GAP), (0, GAP)])
+    modes = ["symmetric"] * 3 if mirrored else ["symmetric", "wrap", "wrap"]
     sources = [np.pad(np.arange(n), (0, to), mode)[:to] for n, to, mode in zip(cube.shape, shape, modes, strict=True)]
     for index in chunks or np.ndindex(array.cdata_shape):
         z, y, x = (source[CHUNK * i : CHUNK * (i + 1)] for source, i in zip(sources, index, strict=True))
-        array.blocks[index] = cube[z][:, y][:, :, x]
+        array.blocks[index] = cube.take(z, 0).take(y, 1).take(x, 2)
     return path
 
 
@@ -68,26 +74,38 @@ def over_http(bench: Bench, store: Path) -> None:
     bench.row("apply default in blocks, over HTTP", remote.seconds, note=note)
 
 
-def run(bench: Bench) -> None:
-    cube, folder = np.rint(255 * bench.case[0]).astype(np.uint8), bench.scratch / "scroll"
-    out = bench.scratch / "mask.zarr"
-    small = write_store(folder / "small.zarr", cube, cube.shape)
-    bench.command(
-        "apply --block 128, one cube", "apply", small, "--strategy", STRATEGIES[0], "--out", out, "--block", 128
-    )
+def hard_volume(bench: Bench) -> None:
+    """The largest hard case, mirrored. Each mirror creases the sheets and closes some, which no scroll does."""
+    cube = np.rint(255 * bench.hard_case("thin").load_probabilities()).astype(np.uint8)
+    store = write_store(bench.scratch / "scroll" / "hard.zarr", cube, (LARGE,) * 3, mirrored=True)
+    options = "--strategy", "default", "--out", bench.scratch / "mask.zarr", "--level", 0, "--workers", 0
+    usage = run_python("-m", "sheetlab", "apply", store, *options, OMP_NUM_THREADS="1")
+    note = f"{LARGE**3 / usage.seconds / 1e6:.1f} million voxels a second, against 20; {usage.peak_megabytes:.0f} MB"
+    name = f"Block-wise `default`, hard thin mirrored to {LARGE}³, one core"
+    bench.row(name, usage.seconds, target=LARGE**3 / 20e6 / bench.yardstick, note=note)
 
-    together = list(product(range(61, 64), range(19, 22), range(19, 22)))
-    apart = list(product((10, 61, 112), (7, 20, 33), (7, 20, 33)))
-    for name, chunks in ("together", together), ("apart", apart):
-        store = write_store(folder / f"{name}.zarr", cube, SCROLL, chunks)
-        for strategy in STRATEGIES[0], "default":
-            title = f"apply {strategy}, a scroll with 27 chunks {name}"
-            bench.command(title, "apply", store, "--strategy", strategy, "--out", out, target=60 / bench.yardstick)
+
+def sparse(bench: Bench, layout: str, strategy: str) -> None:
+    store, out = bench.scratch / "scroll" / f"{layout}.zarr", bench.scratch / "mask.zarr"
+    if not store.exists():
+        write_store(store, np.rint(255 * bench.case[0]).astype(np.uint8), SCROLL, SPARSE[layout])
+    title = f"apply {strategy}, a scroll with 27 chunks {layout}"
+    bench.command(title, "apply", store, "--strategy", strategy, "--out", out, target=60 / bench.yardstick)
+
+
+def run(bench: Bench) -> None:
+    hard_volume(bench)
+    sparse(bench, "apart", "default")
 
 
 def run_long(bench: Bench) -> None:
+    sparse(bench, "together", "default")
+    for layout in SPARSE:
+        sparse(bench, layout, STRATEGIES[0])
     cube, folder = np.rint(255 * bench.case[0]).astype(np.uint8), bench.scratch / "scroll"
-    small, out = folder / "small.zarr", bench.scratch / "mask.zarr"
+    small, out = write_store(folder / "small.zarr", cube, cube.shape), bench.scratch / "mask.zarr"
+    arguments = "apply", small, "--strategy", STRATEGIES[0], "--out", out, "--block", 128
+    bench.command("apply --block 128, one cube", *arguments)
     tenth, large = (write_store(folder / f"{side}.zarr", cube, (side,) * 3) for side in (TENTH, LARGE))
     for strategy in STRATEGIES:
         in_blocks(bench, f"{TENTH}³", tenth, strategy)

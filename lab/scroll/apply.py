@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import InputError
 from ..io.claim import Claim
 from ..io.identity import digest
-from ..kernels.bits import BitMask, Shape
+from ..kernels.bits import BitMask, Mask, Shape
 from ..kernels.components import Connectivity
 from ..registry.modules import package_digest
 from ..registry.operation import Selection
@@ -22,11 +22,11 @@ from ..strategy.chain import State, Strategy
 from ..volumes.stored import MAX_VOXELS, shape_text
 from ..volumes.transport import trim_cache
 from ..workers.pool import TaskStream, open_pool, timeout_for
-from .chunks import Chunks
+from .chunks import Chunks, present_in
 from .components import SelectedFiles, join_selection, link_block
-from .grid import WINDOW, Grid, Index, flagged, grown
+from .grid import WINDOW, Grid, Index, flagged, grown, turns
 from .passes import Pass, Work, divide
-from .seams import Window, stitch_window
+from .seams import Window, save_changed, stitch_window
 from .source import Source
 from .workspace import (
     Fill,
@@ -114,18 +114,22 @@ class BlockJob:
             work = replace(
                 work, cuts_to_scan=is_last and bool(self.source.scan), predicted=None if before else predicted
             )
-            if part.kind == "window" and part.steps[-1].operation.separates and max(self._grid(part).counts) > 1:
+            grid = Grid.of_windows(self.source.shape) if part.kind == "window" else self.blocks
+            has_seams = part.kind == "window" and max(grid.counts) > 1
+            if has_seams and (part.steps[-1].operation.separates or part.is_safeguard):
                 windows = MaskFiles(self.workspace.scratch(f"{name}-windows"), rim=2 * part.halo)
-                work = replace(work, after=windows, keeps_margin=True)
-            progress = self._visit(work, layouts[-1] if before else None, name, title)
-            if before:
-                shutil.rmtree(before.scratch.folder, ignore_errors=True)  # a worker given up for lost may still write
-            else:
+                work = replace(work, after=windows, keeps_margin=True, takes_turns=part.is_safeguard)
+            progress = self._visit(work, grid, layouts[-1] if before else None, name, title)
+            if not before:
                 layouts.append(Layout(progress.grid, progress.predicted))
                 self.checksum = digest(progress.checksum[progress.predicted != Fill.EMPTY].tobytes())
-            before = files
-            if work.keeps_margin:
+            if work.takes_turns:
+                progress = self._gather(work, progress, layouts[-1], files, f"{title}, stitching")
+            elif work.keeps_margin:
                 progress = self._stitch(work, progress, files, f"{title}, stitching")
+            if before:
+                shutil.rmtree(before.scratch.folder, ignore_errors=True)  # a worker given up for lost may still write
+            before = files
             if part.kind == "selection":
                 progress, before = self._decide(part, progress, scratch, f"{title}, joining")
             layouts[1:] = [progress.layout]
@@ -133,9 +137,11 @@ class BlockJob:
         first, last = (replace(layout, grid=layout.grid.shifted(corner)) for layout in layouts)
         return StoredMask(files, last), StoredMask(predicted, first)
 
-    def finish(self, progress: Progress, call: Callable[[Index], Callable[[], Summary]], title: str) -> None:
+    def finish(
+        self, progress: Progress, call: Callable[[Index], Callable[[], Summary]], title: str, among: Mask | bool = True
+    ) -> None:
         """Have the workers make the `call` of each block that is not done yet."""
-        todo = ~progress.done
+        todo = ~progress.done & among
         for index, summary in self.tasks.run(((i, call(i)) for i in flagged(todo)), int(todo.sum()), title):
             self.workspace.output.mkdir(exist_ok=True)
             progress.record(index, summary)
@@ -153,12 +159,8 @@ class BlockJob:
 
         self.finish(self.workspace.progress(f"{scratch.folder.name}-links", blocks.grid, skip_uniform), call, title)
 
-    def _grid(self, part: Pass) -> Grid:
-        return Grid.of_windows(self.source.shape) if part.kind == "window" else self.blocks
-
-    def _visit(self, work: Work, so_far: Layout | None, name: str, title: str) -> Progress:
+    def _visit(self, work: Work, grid: Grid, so_far: Layout | None, name: str, title: str) -> Progress:
         part = work.part
-        grid = self._grid(part)
         probe = cache(partial(self._probe, work))
 
         def skip_idle(progress: Progress) -> None:
@@ -172,16 +174,21 @@ class BlockJob:
                     progress.settle(alike, summary)
 
         def call(index: Index) -> Callable[[], Summary]:
-            around = so_far.blocks_in(work.extent(grid.box(index))) if so_far else []
-            return partial(work.run, index, grid.box(index), around)
+            box = grid.box(index)
+            around = so_far.blocks_in(work.extent(box)) if so_far else []
+            neighbours = self._windows_around(work, progress.layout, index) if work.takes_turns else []
+            earlier = [window.whole for window in neighbours if order[window.whole.index] < order[index]]
+            return partial(work.run, index, box, around, present_in(work.reach(box), self.chunks), earlier)
 
+        order = turns(grid.counts) if work.takes_turns else np.zeros((), np.int64)
         progress = self.workspace.progress(name, grid, skip_idle)
         if not so_far:
             self._require_same_input(work, progress)
         # A volume that is one window stays whole, and so gets exactly its in-memory result.
         if max(grid.counts) > 1 and not progress.done.all():
             work = replace(work, on_nothing=probe(Fill.EMPTY))
-        self.finish(progress, call, title)
+        for turn in np.unique(order):
+            self.finish(progress, call, f"{title}, turn {turn + 1}" if work.takes_turns else title, order == turn)
         return progress
 
     def _require_same_input(self, work: Work, first_pass: Progress) -> None:
@@ -205,8 +212,7 @@ class BlockJob:
         assert isinstance(saved, MaskFiles)
 
         def call(index: Index) -> Callable[[], Summary]:
-            around = layout.blocks_in(grown(layout.grid.box(index), 1, self.source.shape))
-            found = {b.index: Window(replace(b, box=work.extent(b.box)), b.box) for b in around if b.fill != Fill.EMPTY}
+            found = {window.whole.index: window for window in self._windows_around(work, layout, index)}
             return partial(stitch_window, found.pop(index), list(found.values()), saved, after)
 
         def skip_empty(progress: Progress) -> None:
@@ -216,6 +222,30 @@ class BlockJob:
         self.finish(stitched, call, title)
         shutil.rmtree(saved.scratch.folder, ignore_errors=True)
         return stitched
+
+    def _gather(self, work: Work, changes: Progress, so_far: Layout, after: MaskFiles, title: str) -> Progress:
+        """The mask so far with the changes of all the windows."""
+        before, saved, grid = work.before, work.after, changes.grid
+        assert before and isinstance(saved, MaskFiles)
+
+        def call(index: Index) -> Callable[[], Summary]:
+            box, windows = grid.box(index), self._windows_around(work, changes.layout, index)
+            read = partial(before.read, so_far.blocks_in(box), box)
+            return partial(save_changed, read, index, box, [window.whole for window in windows], saved, after)
+
+        def skip_empty(progress: Progress) -> None:
+            empty = so_far.all_of(Fill.EMPTY, grid) & changes.layout.all_of(Fill.EMPTY, grid, 1)
+            progress.settle(empty, Summary(Fill.EMPTY))
+
+        gathered = self.workspace.progress(f"{after.scratch.folder.name}-stitched", grid, skip_empty)
+        self.finish(gathered, call, title)
+        shutil.rmtree(saved.scratch.folder, ignore_errors=True)
+        return gathered
+
+    def _windows_around(self, work: Work, layout: Layout, index: Index) -> list[Window]:
+        """A window and its neighbours, if they have saved anything."""
+        around = layout.blocks_in(grown(layout.grid.box(index), 1, self.source.shape))
+        return [Window(replace(b, box=work.extent(b.box)), b.box) for b in around if b.fill != Fill.EMPTY]
 
     def _decide(self, part: Pass, blocks: Progress, scratch: Scratch, title: str) -> tuple[Progress, SelectedFiles]:
         # Its rule depends on its parameters alone, so any volume will bring it out.

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from ..io.identity import digest, signature
 from ..kernels.bits import Box, Mask
 from ..volumes.stores import Store
 from ..volumes.transport import list_keys
-from .grid import Grid, box_between, common, corner_of, shape_of, whole
+from .grid import Grid, box_between, common, corner_of, hull, is_empty, whole
 
 _KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)", re.ASCII)
 _ABSENT = 2**64 - 1  # a chunk's offset in a shard's index
@@ -33,6 +33,16 @@ class Chunks:
 
     def seen_from(self, region: Box) -> "Chunks":
         return replace(self, grid=self.grid.shifted([-start for start in corner_of(region)]))
+
+
+def present_in(box: Box, sources: Sequence[Chunks]) -> Box:
+    """The part of `box` that holds all the chunks that any of the sources has there. It may be empty."""
+    boxes = []
+    for chunks in sources:
+        span = chunks.grid.span(box)
+        if len(cells := np.argwhere(chunks.present[span]) + corner_of(span)):
+            boxes += [chunks.grid.box(cells.min(axis=0)), chunks.grid.box(cells.max(axis=0))]
+    return common(hull(boxes), box) if boxes else whole((0, 0, 0))
 
 
 def list_chunks(store: Store, region: Box) -> Chunks:
@@ -54,7 +64,7 @@ def list_chunks(store: Store, region: Box) -> Chunks:
             continue
         first = (per_file * list(map(int, position)))[spatial]
         held = box_between(first, first + per_file[spatial])
-        if min(shape_of(common(held, wanted))) > 0:
+        if not is_empty(common(held, wanted)):
             files.append(name)
         cells = present[held]
         if array.shards and cells.size and isinstance(folder, Path):

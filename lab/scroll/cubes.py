@@ -19,7 +19,7 @@ from ..strategy.chain import Strategy
 from ..volumes.fusion import Fusion
 from ..workers.pool import TaskStream, open_pool, timeout_for
 from .chunks import Chunks
-from .grid import WINDOW, Grid, box_between, corner_of, moved, shape_of, whole
+from .grid import CUBE, Grid, box_between, corner_of, moved, shape_of, whole
 from .source import Reading, Source
 
 SIDE = 256
@@ -65,16 +65,16 @@ def apply_whole(
 
 
 def save_cubes(source: Source, count: int, folder: Path, *, workers: int | None, scheduler: str | None) -> None:
-    """Save the region as one `.npy` if it is no larger than a window, or else `count` cubes of it that hold surface.
+    """Save the region as one `.npy` if it is at most `CUBE` cubed, or else `count` cubes of it that hold surface.
 
     Each is named after its first voxel in the level. The same store and region give the same cubes.
     """
     if count < 1:
         raise InputError(f"cubes must be 1 or more, not {count}")
-    with closing(open_pool(workers, scheduler, WINDOW**3, keep_cases=True)) as pool:
-        tasks = TaskStream(pool, timeout_for(WINDOW**3))
+    with closing(open_pool(workers, scheduler, CUBE**3, keep_cases=True)) as pool:
+        tasks = TaskStream(pool, timeout_for(CUBE**3))
         with decided(source, tasks) as (source, chunks):
-            if math.prod(source.shape) <= WINDOW**3:
+            if math.prod(source.shape) <= CUBE**3:
                 _save_cube(source, whole(source.shape), folder, 0)
                 return
             places, saved = islice(_places(source, chunks), _MOST_TRIES), list[Path]()

@@ -13,11 +13,14 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box, Mask, Shape
+from ..kernels.words import Indices
 from ..volumes.stored import shape_text
 
 MAX_CELLS = 2**25
-WINDOW = 384
-"""The longest side of a window: that of the competition's largest cube, which therefore runs whole."""
+CUBE = 384
+"""The side of the competition's largest cube."""
+WINDOW = 480
+"""The longest side of a window."""
 MARGIN = 32
 """How far a window sees past the part of its result that is kept."""
 
@@ -40,6 +43,10 @@ def corner_of(box: Box) -> Index:
 def shape_of(box: Box) -> Shape:
     z, y, x = (axis.stop - axis.start for axis in box)
     return z, y, x
+
+
+def is_empty(box: Box) -> bool:
+    return min(shape_of(box)) <= 0
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -88,9 +95,9 @@ def grown(box: Box, margin: int, within: Shape) -> Box:
 
 def box_around(mask: BitMask) -> Box:
     """The smallest box that holds a mask, which must not be empty."""
-    rows = np.asarray(mask.words.any(axis=2))
-    columns = BitMask(np.bitwise_or.reduce(mask.words, axis=(0, 1), keepdims=True), mask.width).unpack()
-    places = [np.flatnonzero(used) for used in (rows.any(axis=1), rows.any(axis=0), columns)]
+    planes, plane = mask.words.any(axis=(1, 2)), np.bitwise_or.reduce(mask.words, axis=0, keepdims=True)
+    columns = BitMask(np.bitwise_or.reduce(plane, axis=1, keepdims=True), mask.width).unpack()
+    places = [np.flatnonzero(used) for used in (planes, plane.any(axis=2), columns)]
     return box_between([place[0] for place in places], [place[-1] + 1 for place in places])
 
 
@@ -173,6 +180,12 @@ class Grid:
     def _span(self, axis: int, start: int, stop: int) -> tuple[int, int]:
         edges = self.edges[axis]
         return max(bisect_right(edges, start) - 1, 0), min(bisect_left(edges, stop), len(edges) - 1)
+
+
+def turns(counts: Shape) -> Indices:
+    """For each cell, a number from 0 to 7 that none of its neighbours has."""
+    z, y, x = np.indices(counts, sparse=True)
+    return np.asarray(z % 2 * 4 + y % 2 * 2 + x % 2)
 
 
 def flagged(flags: Mask) -> Iterator[Index]:

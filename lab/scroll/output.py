@@ -88,6 +88,8 @@ def _measure_effect(job: BlockJob, mask: StoredMask, predicted: StoredMask) -> E
 
 def _count_block(read: Reader, read_predicted: Reader, index: Index, block: Box, scratch: Scratch) -> Summary:
     wider, start = read(), read_predicted()
+    if not wider.any() and not start.any():
+        return Summary(Fill.EMPTY)
     mask = wider.crop(block)
     counts = [part.count() for part in (start & mask, start - mask, mask - start, solid_parts(wider).crop(block))]
     scratch.save("counts", index, {"counts": np.array(counts)})
@@ -110,6 +112,8 @@ def _write_level(job: BlockJob, mask: StoredMask, level: int, folder: Path) -> S
 
 def _write_tile(read: Reader, index: Index, box: Box, level: int, folder: Path, halves: MaskFiles) -> Summary:
     mask = read()
+    if not mask.any():
+        return Summary(Fill.EMPTY)
     for key, content in pyramid.mask_chunks(mask, corner_of(box), level):
         halves.scratch.write(folder / key, content)
     return halves.save(index, pyramid.halved(mask))

@@ -11,7 +11,8 @@ from ..registry.operation import Selection
 from ..strategy.chain import State, Step, Strategy, run_chain
 from . import grid
 from .components import SelectedFiles, cropped, label_block, summarise
-from .grid import Index, box_around, common, corner_of, grown, hull, moved, relative, shape_of, whole
+from .grid import Index, box_around, common, corner_of, grown, hull, is_empty, moved, relative, shape_of, whole
+from .seams import clear_of_faces, with_changes
 from .source import Reading, Source
 from .workspace import Block, Fill, MaskFiles, Scratch, Summary
 
@@ -39,6 +40,11 @@ class Pass:
         return sum(map(_reach, self.filters)) if self.reads_probabilities else 0
 
     @property
+    def is_safeguard(self) -> bool:
+        """Whether it only mends a mask's faults, so that it may see what it has mended already."""
+        return all(step.operation.safeguard and step.operation.takes == "mask" for step in self.steps)
+
+    @property
     def reads_probabilities(self) -> bool:
         return any(map(_reads_probabilities, self.steps))
 
@@ -57,6 +63,8 @@ class Work:
     """In the last pass, since a step may have grown the mask out of the scan."""
     keeps_margin: bool = False
     """For windows that are stitched afterwards."""
+    takes_turns: bool = False
+    """For such windows: each starts from its earlier neighbours' changes, and saves only the voxels that it changes."""
     predicted: MaskFiles | None = None
     """Where the first pass saves p > 0.5, to which the result is compared in the end."""
     on_nothing: Summary | None = None
@@ -65,21 +73,32 @@ class Work:
     def extent(self, box: Box) -> Box:
         return grown(box, self.part.halo, self.source.shape)
 
-    def read(self, box: Box) -> Reading:
+    def reach(self, box: Box) -> Box:
         """All the probabilities that a block's result depends on."""
-        wider = self._wider(self.extent(box))
+        return self._wider(self.extent(box))
+
+    def read(self, box: Box, present: Box | None = None) -> Reading:
+        wider = self.reach(box)
         if not self.part.reads_probabilities:
             return Reading(np.broadcast_to(np.float32(0), shape_of(wider)), 0, False)  # only its shape is looked at
-        return self.source.read(wider)
+        return self.source.read(wider, present)
 
     def checksum(self, box: Box) -> int:
         return self.read(box).checksum
 
-    def run(self, index: Index, box: Box, around: list[Block]) -> Summary:
-        """Save a block's result, given the blocks of the mask so far in its extent."""
+    def run(self, index: Index, box: Box, around: list[Block], present: Box, earlier: list[Block]) -> Summary:
+        """Save a block's result.
+
+        `around` are the blocks of the mask so far in its extent, `present` is where its chunks lie, and `earlier` are
+        the neighbouring windows that have had their turn.
+        """
         extent = self.extent(box)
         mask = self.before.read(around, extent) if self.before else None
-        reading, wider = self.read(box), self._wider(extent)
+        if mask and isinstance(self.after, MaskFiles):
+            mask = with_changes(mask, extent, earlier, self.after)
+        if self.on_nothing and mask and is_empty(present) and not mask.any():
+            return self.on_nothing
+        reading, wider = self.read(box, present), self._wider(extent)
         probabilities, checksum = reading.probabilities, reading.checksum
         if self.on_nothing and not reading.occupied and not (mask and mask.any()):
             return self.on_nothing._replace(checksum=checksum)
@@ -88,7 +107,7 @@ class Work:
             predicted = self.predicted.save(index, reading.predicted(relative(box, wider))).fill
         del reading  # so that the unfiltered probabilities can go
         if self.part.kind == "window" and self.on_nothing and self.on_nothing.fill == Fill.EMPTY:
-            trimmed = self._trimmed(extent, mask, probabilities)
+            trimmed = self._trimmed(extent, mask, probabilities[relative(present, wider)], present)
             if trimmed is None:
                 return Summary(Fill.EMPTY, predicted=predicted, checksum=checksum)
             mask = mask.crop(relative(trimmed, extent)) if mask else None
@@ -101,6 +120,8 @@ class Work:
         else:
             saved = self.extent(box) if self.keeps_margin else box
             result = result.window(corner_of(relative(saved, extent)), shape_of(saved))
+            if self.takes_turns:
+                result = clear_of_faces(result, saved, grown(box, self.part.halo * 3 // 4, self.source.shape))
             if self.cuts_to_scan and result.any():
                 result &= BitMask.pack(self.source.inside(box))
             summary = self.after.save(index, result)
@@ -127,12 +148,12 @@ class Work:
     def _wider(self, extent: Box) -> Box:
         return grown(extent, self.part.filter_halo, self.source.shape)
 
-    def _trimmed(self, window: Box, mask: BitMask | None, probabilities: Probabilities) -> Box | None:
-        """Steps that make nothing of nothing need to run only as far as a margin past what there is."""
+    def _trimmed(self, window: Box, mask: BitMask | None, stored: Probabilities, present: Box) -> Box | None:
+        """Steps that make nothing of nothing need to run only as far as a margin past the mask and what is `stored`."""
         boxes = [moved(box_around(mask), corner_of(window))] if mask and mask.any() else []
-        if self.part.reads_probabilities:
-            found = BitMask.where(probabilities, np.not_equal, self.source.background())
-            boxes += [moved(box_around(found), corner_of(self._wider(window)))] if found.any() else []
+        if self.part.reads_probabilities and not is_empty(present):
+            found = BitMask.where(stored, np.not_equal, self.source.background())
+            boxes += [moved(box_around(found), corner_of(present))] if found.any() else []
         reach = self.part.halo + self.part.filter_halo
         return common(window, grown(hull(boxes), reach, self.source.shape)) if boxes else None
 
@@ -147,7 +168,8 @@ class Work:
         state, steps = State(probabilities, mask), self.part.steps
         if self.part.kind == "selection":
             return steps[-1].call(run_chain(steps[:-1], state))
-        return run_chain(steps, state).mask
+        result = run_chain(steps, state).mask
+        return result ^ mask if self.takes_turns and result and mask else result
 
 
 def without_kaggle(strategy: Strategy) -> Strategy:

@@ -27,12 +27,13 @@ from ..volumes.stores import Store, check_chunks
 from ..workers.pool import TaskStream
 from .chunks import Chunks, list_chunks
 from .grid import (
-    WINDOW,
+    CUBE,
     Grid,
     RegionLike,
     box_between,
     common,
     corner_of,
+    is_empty,
     moved,
     region_box,
     relative,
@@ -43,6 +44,7 @@ T = TypeVar("T")
 
 _PIECE = 128  # voxels
 _READ_AHEAD = 16  # pieces of a remote store
+_SLAB_VOXELS = 1 << 17  # converted at a time, so that they stay in the processor's cache
 _SURVEY_BLOCK = 384
 _LONG_SURVEY = 256  # blocks
 _ADD_ACTIVATION = "if they are logits, add `activation='sigmoid'` (or softmax)"
@@ -163,7 +165,7 @@ class Source:
     @property
     def is_scroll(self) -> bool:
         """As opposed to a whole cube of the competition's size."""
-        return self.shape != self.frame.shape or max(self.shape) > WINDOW
+        return self.shape != self.frame.shape or max(self.shape) > CUBE
 
     @property
     def is_remote(self) -> bool:
@@ -201,8 +203,11 @@ class Source:
                 chunks[name].present[...] = True
         return chunks
 
-    def read(self, box: Box) -> Reading:
-        """A box of the region. A few chunks go at a time, so that the stored values are never held whole."""
+    def read(self, box: Box, present: Box | None = None) -> Reading:
+        """A box of the region, in which no chunk lies outside `present`.
+
+        A few chunks go at a time, so that the stored values are never held whole.
+        """
         stores = {name: self.store(name) for name in self.paths}
         scan = open_store(self.scan.path, self.scan.level) if self.scan else None
         wanted = moved(box, corner_of(self.region))
@@ -212,14 +217,18 @@ class Source:
 
         def read_piece(piece: Box) -> tuple[int, bool]:
             stored, checksum = {}, 1
+            is_absent = present and is_empty(common(relative(piece, self.region), present))
             for name, store in stores.items():
                 with reading(self.paths[name]):
-                    stored[name] = self._stored_values(store, piece)
-                checksum = zlib.crc32(np.ascontiguousarray(stored[name]).data, checksum)
+                    stored[name] = self._fill_values(store) if is_absent else self._stored_values(store, piece)
             target = probabilities[relative(piece, wanted)]
             occupied = not all(_is_filled(stored[name], _fill_value(stores[name])) for name in stores)
             if occupied:
-                target[...] = self._probabilities(stored)
+                step = max(1, _SLAB_VOXELS // target[0].size)
+                for slab in (slice(z, z + step) for z in range(0, len(target), step)):
+                    target[slab] = self._probabilities({name: part[:, slab] for name, part in stored.items()})
+                for part in stored.values():
+                    checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
             elif background := self._probabilities({name: part[:, :1, :1, :1] for name, part in stored.items()}).item():
                 target[...] = background
             if self.scan and scan and outside and target.any():
@@ -238,10 +247,7 @@ class Source:
         """The probability where there are no chunks, or no scan. None if the fill value stands for none."""
         if self.scan:
             return 0.0
-        stored = {}
-        for name in self.paths:
-            store = self.store(name)
-            stored[name] = np.full((len(self._channels(store)), 1, 1, 1), _fill_value(store), store.array.dtype)
+        stored = {name: self._fill_values(self.store(name)) for name in self.paths}
         try:
             return float(self._probabilities(stored).item())
         except InputError:  # such as NaN, which is an error only in a block that has an absent chunk
@@ -308,6 +314,10 @@ class Source:
         """(channel, z, y, x), with the surface first."""
         channels = [store.read(piece, channel) for channel in self._channels(store)]
         return np.stack(channels) if len(channels) > 1 else channels[0][None]
+
+    def _fill_values(self, store: Store) -> NDArray[Any]:
+        """The same for one voxel of an absent chunk."""
+        return np.full((len(self._channels(store)), 1, 1, 1), _fill_value(store), store.array.dtype)
 
     def _probabilities(self, stored: Mapping[str, NDArray[Any]]) -> Probabilities:
         volumes = {}

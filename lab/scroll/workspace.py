@@ -21,7 +21,7 @@ from ..errors import InputError, SheetlabError
 from ..io.claim import Claim
 from ..io.files import replacing, write_text
 from ..kernels.bits import BitMask, Box, Mask, Shape
-from .grid import Grid, Index, corner_of, relative, shape_of, whole
+from .grid import Grid, Index, box_around, box_between, common, corner_of, is_empty, relative, shape_of
 
 Arrays = Callable[[str], NDArray[Any]]
 """Gives a file's array by name, and decompresses no other."""
@@ -164,9 +164,9 @@ class MaskFiles:
     def save(self, index: Index, mask: BitMask) -> Summary:
         fill = Fill.of(mask)
         if fill == Fill.MIXED:
-            grid = self._pieces(mask.shape)
-            pieces = {str(piece): mask.crop(grid.box(piece)).words for piece in grid.cells_in(whole(mask.shape))}
-            self.scratch.save("mask", index, pieces)
+            used = box_around(mask)
+            pieces = {name: mask.crop(piece).words for name, piece in self._pieces(mask.shape, used, used)}
+            self.scratch.save("mask", index, {"used": np.array([corner_of(used), shape_of(used)]), **pieces})
         return Summary(fill)
 
     def read(self, blocks: list[Block], box: Box) -> BitMask:
@@ -175,15 +175,18 @@ class MaskFiles:
             if block.fill == Fill.FULL:
                 mask.paste(block.fill.mask(shape_of(block.box)), corner_of(relative(block.box, box)))
             elif block.fill == Fill.MIXED:
-                grid, wanted = self._pieces(shape_of(block.box)), relative(box, block.box)
-                with self.scratch.open("mask", block.index) as pieces:
-                    for piece in grid.cells_in(wanted):
-                        place = relative(grid.box(piece), wanted)
-                        mask.paste(BitMask(pieces(str(piece)), shape_of(place)[2]), corner_of(place))
+                wanted = relative(box, block.box)
+                with self.scratch.open("mask", block.index) as saved:
+                    corner, shape = saved("used")
+                    for name, piece in self._pieces(shape_of(block.box), box_between(corner, corner + shape), wanted):
+                        mask.paste(BitMask(saved(name), shape_of(piece)[2]), corner_of(relative(piece, wanted)))
         return mask
 
-    def _pieces(self, shape: Shape) -> Grid:
-        return Grid(tuple((0, self.rim, n - self.rim, n) if 0 < 2 * self.rim < n else (0, n) for n in shape))
+    def _pieces(self, shape: Shape, used: Box, wanted: Box) -> Iterator[tuple[str, Box]]:
+        """The names and boxes of the pieces that `wanted` meets. They reach no further than the `used` box."""
+        grid = Grid(tuple((0, self.rim, n - self.rim, n) if 0 < 2 * self.rim < n else (0, n) for n in shape))
+        if not is_empty(both := common(used, wanted)):
+            yield from ((str(cell), common(grid.box(cell), used)) for cell in grid.cells_in(both))
 
 
 class StoredMask(NamedTuple):

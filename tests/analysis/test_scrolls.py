@@ -45,7 +45,7 @@ def test_a_regions_strategies_are_tabulated_without_labels(cli):
 
 def test_cubes_are_sampled_where_a_store_has_surface_wherever_it_lies(monkeypatch):
     monkeypatch.setattr(cubes, "SIDE", 32)
-    monkeypatch.setattr(cubes, "WINDOW", 32)
+    monkeypatch.setattr(cubes, "CUBE", 32)
     scroll = zarr.create_array("site/p.zarr", shape=(96, 64, 70), chunks=(32,) * 3, dtype="u1", zarr_format=2)
     scroll[32:, :32, :64] = field(0, (64, 32, 64), 2)
     scroll[:32] = 3

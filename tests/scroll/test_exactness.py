@@ -13,6 +13,8 @@ from scrolls import chain, field, in_blocks, read, store
 import sheetlab
 from shapes import random_mask, seeds
 from sheetlab import Mask, Probabilities, Strategy
+from sheetlab.kernels.bits import BitMask
+from sheetlab.kernels.topology import Topology
 from sheetlab.registry import operation as registry
 from sheetlab.registry.operation import all_operations
 from sheetlab.scroll import grid
@@ -263,6 +265,22 @@ def test_a_seam_joins_each_sheet_to_itself_alone(own_operations, monkeypatch):
     labels, count = ndimage.label(in_blocks(store("p.zarr", values, 64), chain("two_sheets"), 64), np.ones((3, 3, 3)))
     assert count == 2
     assert labels[15, [4, 8], 0].tolist() == labels[15, [4, 8], -1].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("start", [19, 25, 29])
+@pytest.mark.parametrize("weakest", [0, -1])
+def test_a_loop_across_a_seam_is_cut_once_wherever_it_is_weakest(start, weakest, monkeypatch):
+    monkeypatch.setattr(grid, "WINDOW", 40)
+    monkeypatch.setattr(grid, "MARGIN", 8)
+    # The seam is at 32, and the windows end at 40 and start at 24. So one or both of them see the whole loop.
+    values = np.zeros((8, 20, 64), np.uint8)
+    loop = values[3:5, 2:18, start : start + 15]
+    loop[...] = 255
+    loop[:, 8, weakest] = 140
+    loop[:, 1:-1, 1:-1] = 0
+    strategy = chain("threshold", ("repair_tunnels", {"plug_radius": 0, "tiles": False, "rim": 0}))
+    mask = in_blocks(store("p.zarr", values, 64), strategy, 64) > 0
+    assert Topology(BitMask.pack(mask)).betti == (1, 0, 0) and not (mask & (values == 0)).any()
 
 
 def test_what_reads_windowed_probabilities_joins_their_window(capsys):
