@@ -75,7 +75,7 @@ def _time_listing(bench, scratch):
     bench.call("find_cases", partial(find_cases, bench.predictions, bench.labels))
     folder = scratch / "many"
     folder.mkdir()
-    tifffile.imwrite(scratch / "tall.tif", np.zeros((320, 8, 8), np.uint8), compression="lzw", metadata=None)
+    tifffile.imwrite(scratch / "tall.tif", np.zeros((320, 8, 8), np.float32), compression="lzw", metadata=None)
     for number in range(MANY_CASES):
         (folder / f"{number}.tif").hardlink_to(scratch / "tall.tif")
     bench.call(f"find_cases, {MANY_CASES} TIFFs of 320 pages", partial(find_cases, folder))
