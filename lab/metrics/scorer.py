@@ -72,7 +72,9 @@ def ignored_voxels(label: NDArray[Any], ignore_mask: ArrayLike | None, ignore_la
 
 def require_same_shape(prediction: tuple[int, ...], label: tuple[int, ...], what: str = "prediction") -> None:
     if prediction != label:
-        raise InputError(f"the {what} has shape {prediction} but the label has {label}")
+        extra_axes = what == "prediction" and len(prediction) > len(label) and prediction[-len(label) :] == label
+        hint = "; pass the surface's channel alone, or use a `sheetlab.Meter`" if extra_axes else ""
+        raise InputError(f"the {what} has shape {prediction} but the label has {label}{hint}")
 
 
 class Scorer:
@@ -101,6 +103,8 @@ class Scorer:
         encoding: str | None = None,
         **settings: Any,
     ) -> None:
+        if "threshold" in settings:
+            raise InputError("the cut is called `fg_threshold=`, as in the official scorer")
         self.settings = MetricSettings.of(**settings)
         self._threshold, self._encoding = 0.0 if fg_threshold is None else float(fg_threshold), encoding
         if not 0 <= self._threshold <= 1:

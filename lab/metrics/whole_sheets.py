@@ -59,7 +59,7 @@ class SheetCounter:
         return WholeSheets(int(np.count_nonzero(alone & (shares >= _MOST))), self._total)
 
 
-def whole_sheets(prediction: ArrayLike, label: ArrayLike) -> WholeSheets:
+def whole_sheets(prediction: ArrayLike, label: ArrayLike, *, ignore_label: int | None = 2) -> WholeSheets:
     """Count the label's sheets that a prediction recovers whole.
 
     A sheet is a 26-connected component of the label's surface, of at least 3,000 voxels. Each of its voxels belongs to
@@ -72,11 +72,13 @@ def whole_sheets(prediction: ArrayLike, label: ArrayLike) -> WholeSheets:
         A mask, or probabilities, which are cut at 0.5.
     label : (Z, Y, X) array
         0 for background, 1 for surface and 2 for ignore.
+    ignore_label : int, optional
+        The label's value for ignore, if that is not 2.
 
     Returns
     -------
     WholeSheets
         `whole` and `total`.
     """
-    scorer = Scorer(label)
+    scorer = Scorer(label, ignore_label=ignore_label)
     return SheetCounter(scorer.label.surface)(scorer.mask_of(prediction))

@@ -4,6 +4,7 @@
 once and `decode` on each part: alone, the 0 and 1 of air in a uint8 prediction would pass for a mask.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -46,6 +47,8 @@ ACTIVATED_ALREADY = "holds probabilities or a mask already, not logits; leave `a
 
 def as_array(array: Any) -> NDArray[Any]:
     """The values as a NumPy array, uncopied where they can be. A tensor is known by its methods, not by an import."""
+    if isinstance(array, str | os.PathLike):
+        raise InputError(f"{array}: is a path, and this call takes arrays; load it with `sheetlab.read`")
     if hasattr(array, "detach"):
         tensor = array.detach().cpu()
         # NumPy has no bfloat16, which mixed precision gives.

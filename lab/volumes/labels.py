@@ -23,6 +23,11 @@ def checked_label(label: NDArray[Any], ignore_label: int | None) -> NDArray[Any]
         stray = label[~np.isin(label, allowed)]
         if stray.size:
             values = ", ".join(f"{value:g}" for value in np.unique(stray[:1_000_000])[:5])
+            if label.dtype.kind == "f" and np.all((stray > 0) & (stray < 1)):
+                raise InputError(
+                    f"the label has stray values ({values}) in {stray.size:,} voxels, like a prediction; give the "
+                    "prediction first and the label second, or round a label that was resampled"
+                )
             ignore = "" if ignore_label is None else f" and {ignore_label} (ignore)"
             raise InputError(
                 f"the label has stray values ({values}) in {stray.size:,} voxels; it may hold only 0 (background), "

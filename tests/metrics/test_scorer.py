@@ -62,6 +62,9 @@ def test_an_ignore_mask_stands_in_for_the_labels_own(case):
     ("prediction", "settings", "message"),
     [
         (np.zeros((4, 4, 5)), {}, r"shape \(4, 4, 5\) but the label has \(4, 4, 4\)"),
+        (np.zeros((2, 4, 4, 4)), {}, "the surface's channel alone"),
+        ("case.npz", {}, "case.npz: is a path"),
+        (np.zeros((4, 4, 4)), {"threshold": 0.3}, "fg_threshold"),
         (np.full((4, 4, 4), -3.5), {}, "not probabilities"),
         (np.zeros((4, 4, 4)), {"voi_alhpa": 1}, "did you mean 'voi_alpha'"),
         (np.zeros((4, 4, 4)), {"surface_tolerance": -1}, "surface_tolerance"),
@@ -71,6 +74,11 @@ def test_an_ignore_mask_stands_in_for_the_labels_own(case):
 def test_bad_input_is_refused(prediction, settings, message):
     with pytest.raises(sheetlab.InputError, match=message):
         sheetlab.score(prediction, np.zeros((4, 4, 4), np.uint8), **settings)
+
+
+def test_a_prediction_in_the_labels_place_is_named(case):
+    with pytest.raises(sheetlab.InputError, match="give the prediction first"):
+        sheetlab.score(*case[::-1])
 
 
 def test_the_drop_in_keeps_the_official_defaults_and_leniency(case):

@@ -43,6 +43,12 @@ def test_a_sheet_is_whole_when_it_has_one_piece_to_itself(mask, whole):
     assert sheetlab.whole_sheets(mask, three_sheets()) == (whole, 3)
 
 
+def test_another_value_can_mark_what_is_ignored():
+    label = three_sheets()
+    label[:, :, :20] = 255
+    assert sheetlab.whole_sheets(label == 1, label, ignore_label=255) == (2, 2)
+
+
 def test_a_label_without_sheets_has_none_to_recover():
     assert sheetlab.whole_sheets(np.ones((4, 4, 4), bool), np.ones((4, 4, 4), np.uint8)) == (0, 0)
 
