@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import prod
@@ -119,7 +119,7 @@ class Bench:
         """Time a command that is mostly start-up: several times, and without watching its memory, which takes CPU."""
         command = [sys.executable, "-m", "sheetlab", *map(str, arguments)]
         run = partial(subprocess.run, command, check=True, capture_output=True, env=_environment({}))
-        self.row(name, seconds_for(run, budget=5), target=target)
+        self.row(name, seconds_for(run, repeats=9, budget=10), target=target)
 
     def command(self, name: str, *arguments: object, target: float | None = None) -> Usage:
         """Time one `sheetlab` command, start-up included."""
@@ -139,6 +139,12 @@ def seconds_for(function: Callable[[], object], repeats: int = 5, budget: float 
     while len(times) < repeats and sum(times) < budget:
         times.append(_timed(function))
     return statistics.median(times)
+
+
+def seconds_in_turn(functions: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """Each function's median. Taking turns spreads the calls over seconds, past a shared host's slow spells."""
+    times = [[_timed(function) for function in functions] for _ in range(1 + rounds)]
+    return list(np.median(times[1:], axis=0))
 
 
 def _timed(function: Callable[[], object]) -> float:

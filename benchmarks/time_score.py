@@ -12,7 +12,7 @@ import sheetlab
 from sheetlab.topometrics import compute_leaderboard_score
 from sheetlab.volumes.cases import find_cases
 
-from .harness import Bench, run_python, seconds_for
+from .harness import Bench, run_python, seconds_in_turn
 
 PINHOLES, HOLES = 12, 30
 
@@ -80,12 +80,15 @@ def _hard_cases(bench: Bench) -> None:
     given = (bench.hard_data or bench.scratch) / f"{case.id}-pinholes.tif"
     pinholes = sheetlab.read(given) if given.exists() else with_holes(clean, PINHOLES, seed=0)
     name = "`Scorer`, a further hard candidate"
-    candidate = bench.call(f"{name}, {PINHOLES} holes", partial(sheetlab.Scorer(pinholes), mask), target=1 / 300)
     # The time depends on how many holes the prediction happens to leave open.
-    times = [seconds_for(partial(sheetlab.Scorer(with_holes(clean, HOLES, seed)), mask)) for seed in range(5)]
+    labels = [pinholes, clean, *(with_holes(clean, HOLES, seed) for seed in range(5))]
+    candidate, no_holes, *times = seconds_in_turn(
+        [partial(sheetlab.Scorer(label), mask) for label in labels], rounds=21
+    )
+    bench.row(f"{name}, {PINHOLES} holes", candidate, target=1 / 300)
     note = f"the mean of five labels, from {min(times):.3f} to {max(times):.3f}"
     bench.row(f"{name}, {HOLES} holes", fmean(times), target=1 / 300, note=note)
-    bench.call(f"{name}, no holes", partial(sheetlab.Scorer(clean), mask), target=1 / 600)
+    bench.row(f"{name}, no holes", no_holes, target=1 / 600)
     whole = bench.call(f"`score`, hard, {PINHOLES} holes", partial(sheetlab.score, mask, pinholes))
     bench.threads(f"{name}, {PINHOLES} holes", partial(sheetlab.Scorer(pinholes), mask))
     bench.threads(f"`score`, hard, {PINHOLES} holes", partial(sheetlab.score, mask, pinholes))

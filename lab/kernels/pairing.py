@@ -36,6 +36,7 @@ _OUTER, _INNER, _PRESENT, _NO_FACE_YET, _NO_COFACE_YET, _UP, _DOWN, _ROWS = rang
 _FACE_ROWS, _COFACE_ROWS = (_NO_FACE_YET, _UP), (_NO_COFACE_YET, _DOWN)
 _AHEAD = 64  # added to a row, for the next plane's
 _SET, _SET_WITHOUT, _CLEAR = range(3)
+_LINE = 8  # words in a cache line
 
 
 class Pairing(NamedTuple):
@@ -77,19 +78,32 @@ def pair_cells(outer: BitMask, inner: BitMask) -> Pairing:
     depth, height, width = outer.shape
     strides = strides_of(outer.shape)
     steps = np.append(strides, 0)
-    padded = [mask.window((0, 0, 0), (depth + 2, height + 1, width + 1)).words for mask in (outer, inner)]
-    voxels = np.stack(padded).reshape(2, depth + 2, -1)
-    size, margin = voxels.shape[2], strides[1] // 64 + 1
+    length = strides[1] // 64
+    padded = np.zeros((2, depth + 2, height + 1, length), np.uint64)
+    for words, mask in zip(padded, (outer, inner), strict=True):
+        BitMask(words, width + 1).paste(mask, (0, 0, 0))
+    voxels = padded.reshape(2, depth + 2, -1)
+    size, margin = voxels.shape[2], _whole_lines(length + 1)
     bits = np.empty((2, 8, depth + 2, size), np.uint64)
     bits[:, :, 0] = bits[:, :, -1] = 0
     counts = np.zeros((depth + 2) * size + 1, np.int64)
-    rows = np.zeros((2 * _AHEAD, size + 2 * margin), np.uint64)
+    rows = _aligned_zeros(2 * _AHEAD, _whole_lines(size) + 2 * margin)
     _pair(voxels, _program(), steps, margin, rows, bits, counts[1:].reshape(depth + 2, size))
     up, down = bits.reshape(2, 8, -1)
     first_critical = np.cumsum(counts, out=counts)
     critical = np.empty(first_critical[-1], np.int64)
     _list_critical(up, down, first_critical, critical)
     return Pairing(up, down, critical, first_critical, *_neighbours(*strides[:2].tolist()), strides)
+
+
+def _whole_lines(words: int) -> int:
+    return -(-words // _LINE) * _LINE
+
+
+def _aligned_zeros(rows: int, words: int) -> Words:
+    """Starting at a cache line, since a vector that straddles two takes twice as long to load."""
+    spare = np.zeros(rows * words + _LINE, np.uint64)
+    return spare[-spare.ctypes.data // 8 % _LINE :][: rows * words].reshape(rows, words)
 
 
 @lru_cache(64)
