@@ -87,6 +87,9 @@ def _print_run(run: "Run") -> None:
     _print_ranking(run)
     say(f"\nWinner: {run.headline}" + ("" if winner.baseline else f" ({winner.name})"))
     print_table(["step", "adds"], [[effect.step, signed(effect.adds)] for effect in winner.effects])
+    for effect in winner.effects:
+        if effect.stand_in:
+            say(f"{effect.step.partition('(')[0]} is measured against {effect.stand_in}.")
     if winner.source_effects:
         weights = winner.data["fusion"]["weights"]
         models = [[effect.step, f"{weights[effect.step]:g}", signed(effect.adds)] for effect in winner.source_effects]

@@ -19,7 +19,7 @@ from ..strategy.chain import Strategy
 from . import verdicts
 from .pruning import differences, is_beaten, objectives
 from .storage import FILE_NAME, PREDICTION, Storage
-from .trials import Conclusion, Result, RunCase, Trial, each_once, objective_of, ranked, state_of
+from .trials import LEFT_OUT, Conclusion, Result, RunCase, Trial, each_once, objective_of, ranked, state_of
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -39,6 +39,11 @@ class StepEffect:
     """The words `left out`, or for the step that makes the mask, the plain cut that stood in for it."""
     adds: float | None
     """None for the plain cut itself, and where the chain does not run without the step."""
+
+    @property
+    def stand_in(self) -> str | None:
+        """What took the step's place, if anything did."""
+        return None if self.without in (LEFT_OUT, self.step) else self.without
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

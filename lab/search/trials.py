@@ -14,6 +14,8 @@ from ..volumes.read import Location
 
 StateName = Literal["complete", "pruned", "slow", "failed"]
 """Scored on every search case; stopped early; over `max_seconds` on a case; raised an exception on a case."""
+LEFT_OUT = "left out"
+"""Said of a step for which nothing stood in."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from .pruning import case_order, differences, objectives
 from .scoring import Scoring
 from .space import Chain
 from .storage import Storage
-from .trials import Conclusion, Trial, each_once, ranked, state_of
+from .trials import LEFT_OUT, Conclusion, Trial, each_once, ranked, state_of
 
 _CLEAR_LEAD = 1.25
 """In standard errors. A lead that comes from one case alone is about 1."""
@@ -31,7 +31,6 @@ _WINNING_LEAD = 2.0
 _LEAST_SPREAD = 0.01
 """Of a difference in score, counted as one more case, so that a few cases that happen to agree prove little."""
 _NEIGHBOURS = 3
-_LEFT_OUT = "left out"
 _NOTHING = 1e-5
 """What dropping steps may cost in all: a tenth of the last digit shown."""
 _PRIOR_CASES = 2  # a gain seen on n cases is trusted by n / (n + this)
@@ -191,14 +190,17 @@ def _simplify(strategy: Strategy, setup: Setup, scoring: Scoring, *, keep_ties: 
     reached = _objective(scoring.key_of(strategy), setup, scoring)
     assert reached is not None
     while True:
-        omissions = _omissions(strategy)
-        scoring.results([scoring.key_of(other) for other, _ in omissions if other], setup.search_ids)
+        droppable = {
+            index: other
+            for index, (other, how) in enumerate(_omissions(strategy))
+            if other and how == LEFT_OUT and not strategy.steps[index].operation.safeguard
+        }
+        scoring.results([scoring.key_of(other) for other in droppable.values()], setup.search_ids)
         options = []
-        for index, (other, how) in enumerate(omissions):
-            if other and how == _LEFT_OUT and not strategy.steps[index].operation.safeguard:
-                value = _objective(scoring.key_of(other), setup, scoring)
-                if value is not None and value >= reached + (_NOTHING if keep_ties else -_NOTHING):
-                    options.append((value, index, other))
+        for index, other in droppable.items():
+            value = _objective(scoring.key_of(other), setup, scoring)
+            if value is not None and value >= reached + (_NOTHING if keep_ties else -_NOTHING):
+                options.append((value, index, other))
         if not options:
             return strategy, dropped
         value, index, shorter = max(options)
@@ -213,11 +215,15 @@ def _omissions(strategy: Strategy) -> list[tuple[Strategy | None, str]]:
     for index, step in enumerate(strategy.steps):
         before, after = strategy.steps[:index], strategy.steps[index + 1 :]
         if step.operation.takes == step.operation.gives:
-            omissions.append((replace(strategy, steps=(*before, *after)), _LEFT_OUT))
+            omissions.append((replace(strategy, steps=(*before, *after)), LEFT_OUT))
         elif step == plain:
             omissions.append((None, str(plain)))
         else:
-            omissions.append((replace(strategy, steps=(*before, plain, *after)), str(plain)))
+            # Mending a plain cut's hundreds of faults would take as long as the whole search.
+            unmended = [later for later in after if step.operation.separates and later.operation.safeguard]
+            rest = (later for later in after if later not in unmended)
+            how = " and no ".join([str(plain), *(later.name for later in unmended)])
+            omissions.append((replace(strategy, steps=(*before, plain, *rest)), how))
     return omissions
 
 

@@ -3,10 +3,11 @@ from itertools import groupby, product
 
 import pytest
 
-from sheetlab import InputError
+from sheetlab import InputError, Strategy
 from sheetlab.registry.operation import all_operations
 from sheetlab.search.config import load_config, set_up
 from sheetlab.search.samplers import GridSampler, Study
+from sheetlab.search.winner import _omissions
 from sheetlab.strategy.catalogue import family_members, named_strategy
 
 
@@ -63,6 +64,15 @@ def test_trials_in_a_row_share_a_tracing_and_all_that_comes_before_it(read, samp
     strategies = [point.strategy for point in study.ask(8) + study.ask(8)]
     tracings = [(*strategy.steps[:-2], strategy.steps[-2].first_stage) for strategy in strategies]
     assert len(set(strategies)) == 16 and [len(list(run)) for _, run in groupby(tracings)] == [4] * 4
+
+
+def test_a_plain_cut_stands_in_unmended_only_for_a_step_that_separates_sheets():
+    (cut, how), (unmended, _) = _omissions(named_strategy("default"))
+    assert cut == named_strategy("raw") and how == "threshold(level=0.5) and no repair_tunnels"
+    assert unmended == Strategy.of(["refit_sheets"])
+    assert _omissions(Strategy.of(["hysteresis", "repair_tunnels"]))[0][0] == Strategy.of(
+        ["threshold", "repair_tunnels"]
+    )
 
 
 def test_a_tracing_with_little_left_to_vary_is_not_repeated(read):
