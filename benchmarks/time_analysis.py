@@ -30,6 +30,7 @@ def run(bench: Bench) -> None:
 
 
 def run_long(bench: Bench) -> None:
+    _time_odd_volumes(bench)
     rows = []
     for title, data in {"given": bench.data, "mixed-40": _write_mixed(bench.scratch, 40)}.items():
         rows += [_swept(bench, title, data, sweep) for sweep in SWEEPS]
@@ -95,7 +96,9 @@ def _time_analyze(bench: Bench) -> None:
     arguments = "analyze", bench.predictions, "--labels", bench.labels, "--out", out
     bench.command(f"`sheetlab analyze`, {len(cases)} cases with labels", *arguments, target=len(cases) / 10)
 
-    stored = np.rint(255 * bench.case[0]).astype(np.uint8)
+
+def _time_odd_volumes(bench: Bench) -> None:
+    stored, out = np.rint(255 * bench.case[0]).astype(np.uint8), bench.scratch / "analysis"
     volumes = {
         "64³": stored[:64, :64, :64],
         "700³": np.pad(stored, [(0, 700 - n) for n in stored.shape], "symmetric"),

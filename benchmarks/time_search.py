@@ -14,6 +14,7 @@ import optuna
 import psutil
 
 import sheetlab
+from sheetlab.kernels.jit import clock
 from sheetlab.metrics.composite import MetricSettings
 from sheetlab.simulate import write_cases
 from sheetlab.strategy.evaluate import Evaluator
@@ -49,11 +50,11 @@ def shared_tracing(bench: Bench) -> None:
     for thickness, clearance, radius in [(2.4, 4, 4), (3, 2, 8), (3.6, 7, 2), (4.6, 5, 6), (5.8, 3, 0), (7, 6, 4)]:
         refit = {"thickness": thickness, "clearance": clearance}
         strategy = sheetlab.Strategy.of([{"refit_sheets": refit}, {"repair_tunnels": {"plug_radius": radius}}])
-        started = time.perf_counter()
+        started = clock()
         mask = evaluator.cache.run(strategy).mask
-        steps.append(time.perf_counter() - started)
+        steps.append(clock() - started)
         evaluator.scorer(mask)
-        scoring.append(time.perf_counter() - started - steps[-1])
+        scoring.append(clock() - started - steps[-1])
     note = f"the mean of six, from {min(steps):.2f} to {max(steps):.2f}; {fmean(scoring):.3f} of it is the score"
     name = "A trial that changes only how sheets are drawn or mended"
     bench.row(name, fmean(steps) + fmean(scoring), target=1 / 80, note=note)

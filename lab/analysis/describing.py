@@ -29,10 +29,10 @@ def describe_case(evaluator: Evaluator) -> CaseAnalysis:
     for threshold in THRESHOLDS:
         mask = BitMask.above(probabilities, threshold)
         cuts.append(Cut(threshold, mask.count() / mask.size, *Topology(mask).betti, scorer(mask) if scorer else None))
-    middle = cuts[MIDDLE]
+    middle, predicted = cuts[MIDDLE], BitMask.above(probabilities, 0.5)
     topology = {"components": middle.components, "tunnels": middle.tunnels, "cavities": middle.cavities}
     sheets = evaluator.cache.run(named_strategy("default")).mask
-    topology["contacts"] = count_contacts(BitMask.above(probabilities, 0.5), sheets, probabilities)
+    topology["contacts"] = count_contacts(predicted, sheets, probabilities)
 
     tally, confident = Tally.of(probabilities), BitMask.above(probabilities, SURE)
     ambiguous = BitMask.above(probabilities, NOTICED) - confident
@@ -43,7 +43,7 @@ def describe_case(evaluator: Evaluator) -> CaseAnalysis:
         id=case.id,
         shape=confident.shape,
         kind=kind,
-        measures=prediction_measures(tally, BitMask.above(probabilities, 0.5)) | topology,
+        measures=prediction_measures(tally, predicted) | topology,
         histogram=tuple((tally.binned(HISTOGRAM_BINS).counts / confident.size).tolist()),
         confident=confident.count() / confident.size,
         ambiguous=ambiguous.count() / confident.size,

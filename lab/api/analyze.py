@@ -105,16 +105,17 @@ def analyze(
             source = Source.open(stores, None, Options(region, level, channel, encoding, activation, mask))
             # Beside the output, where a cluster's workers can see them.
             folder = Path(stack.enter_context(TemporaryDirectory(dir=claim.drafts.parent if claim else None)))
-            save_cubes(source, _CUBES if cubes is None else cubes, folder, workers=workers, scheduler=scheduler)
+            notes = save_cubes(source, _CUBES if cubes is None else cubes, folder, workers=workers, scheduler=scheduler)
             found, candidates = find_cases(folder), {name: without_kaggle(s) for name, s in candidates.items()}
         else:
             found = find_cases(listing, labels, encoding=encoding)
             require_fusion(None, found.sources)
+            notes = found.notes
         study = partial(_study, candidates)
         studied = map_cases(
             study, found.by_id, workers=workers, scheduler=scheduler, voxels=found.voxels, description="Analysing"
         )
-        analysis = _summarise(studied, given, found.notes)
+        analysis = _summarise(studied, given, notes)
         if claim and out is not None:
             config = Path(out, f"sweep-{analysis.advice.family}.yaml")
             if analysis.advice.family and not on_store:

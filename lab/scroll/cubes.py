@@ -64,10 +64,13 @@ def apply_whole(
     return strategy, mask, Effect.of(reading.predicted(everything), mask), f"{reading.checksum:08x}"
 
 
-def save_cubes(source: Source, count: int, folder: Path, *, workers: int | None, scheduler: str | None) -> None:
+def save_cubes(
+    source: Source, count: int, folder: Path, *, workers: int | None, scheduler: str | None
+) -> tuple[str, ...]:
     """Save the region as one `.npy` if it is at most `CUBE` cubed, or else `count` cubes of it that hold surface.
 
     Each is named after its first voxel in the level. The same store and region give the same cubes.
+    Returns what the user should know.
     """
     if count < 1:
         raise InputError(f"cubes must be 1 or more, not {count}")
@@ -76,7 +79,7 @@ def save_cubes(source: Source, count: int, folder: Path, *, workers: int | None,
         with decided(source, tasks) as (source, chunks):
             if math.prod(source.shape) <= CUBE**3:
                 _save_cube(source, whole(source.shape), folder, 0)
-                return
+                return ()
             places, saved = islice(_places(source, chunks), _MOST_TRIES), list[Path]()
             while len(saved) < count and (batch := list(islice(places, max(count - len(saved), pool.size)))):
                 calls = [partial(_save_cube, source, box, folder, _LEAST_SURFACE) for box in batch]
@@ -87,6 +90,8 @@ def save_cubes(source: Source, count: int, folder: Path, *, workers: int | None,
         raise InputError(f"{names}: none of the cubes that were tried holds surface; give a `region=` that does")
     for path in saved[count:]:
         path.unlink()
+    shortfall = f"Only {len(saved)} of the cubes that were tried held surface, where {count} were wanted."
+    return (shortfall,) if len(saved) < count else ()
 
 
 def _places(source: Source, chunks: list[Chunks]) -> Iterator[Box]:

@@ -66,4 +66,5 @@ def test_a_whole_scroll_is_sampled_unasked(monkeypatch):
     monkeypatch.setattr(cubes, "SIDE", 48)
     scroll = zarr.create_array("p.zarr", shape=(9600, 2400, 2400), chunks=(48,) * 3, dtype="u1")
     scroll[4800:4848, 960:1008, 480:528] = field(0, (48, 48, 48), 2)
-    assert list(sheetlab.analyze("p.zarr", strategies=["raw"], workers=0).candidates) == ["z4800_y960_x480"]
+    analysis = sheetlab.analyze("p.zarr", strategies=["raw"], workers=0)
+    assert list(analysis.candidates) == ["z4800_y960_x480"] and analysis.notes[0].startswith("Only 1 of the cubes")
