@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import sheetlab
@@ -23,16 +24,16 @@ def run(bench: Bench) -> None:
 
     _time_report(bench, "16 trials, 6 cases of 48³", _sweep(small, small / "run", trials=16))
     ids = [case.id for case in find_cases(bench.predictions)][:4]
-    full_size = _sweep(bench.data, bench.scratch / "report-large", trials=2, cases=ids, workers=None)
+    full_size = _sweep(bench.data, bench.scratch / "report-large", trials=1, cases=ids, workers=None)
     _time_report(bench, "with slices of the benchmark's cases", full_size)
-    folder = _sweep(many, many / "run", trials=12)
-    for trials in (200, 2000):
-        _pad(folder, trials)
-        _time_report(bench, f"{trials:,} trials, 120 cases", folder, target=30 / bench.yardstick)
+    folder = _sweep(many, many / "run", trials=4, workers=None)
+    _pad(folder, 2000)
+    _time_report(bench, "2,000 trials, 120 cases", folder, target=30 / bench.yardstick)
 
-    for name, data in (("6 cases", small), ("120 cases", many)):
-        analysis, page = sheetlab.analyze(data / "predictions", data / "labels", workers=0), data / "analysis.html"
-        bench.call(f"the page of an analysis, {name}", lambda a=analysis, p=page: write_analysis_page(a, p))
+    analysis, page = sheetlab.analyze(small / "predictions", small / "labels", workers=0), small / "analysis.html"
+    copies = tuple(replace(case, id=f"{case.id}-{number}") for case in analysis.cases for number in range(20))
+    for shown in analysis, replace(analysis, cases=analysis.cases + copies[len(analysis.cases) :]):
+        bench.call(f"the page of an analysis, {len(shown.cases)} cases", partial(write_analysis_page, shown, page))
 
     demo, cache = ("-m", "sheetlab", "demo", "--out", bench.scratch / "demo"), str(bench.scratch / "kernels")
     bench.row("sheetlab demo, compiling included", run_python(*demo, NUMBA_CACHE_DIR=cache).seconds, target=FIRST_DEMO)
@@ -55,7 +56,7 @@ def _pad(folder: Path, count: int) -> None:
     rng = random.Random(count)
     with Storage.open(folder) as storage:
         trials = storage.trials()
-        originals = [trial for trial in trials if trial.round][:12]
+        originals = [trial for trial in trials if trial.round]
         everywhere = storage.results(trials[0].key)
         for number in range(len(trials), count + len(CONFIG["baselines"])):
             trial, loss = rng.choice(originals), rng.uniform(0.001, 0.05)
