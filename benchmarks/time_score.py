@@ -90,6 +90,10 @@ def _hard_cases(bench: Bench) -> None:
     bench.row(f"{name}, {HOLES} holes", fmean(times), target=1 / 300, note=note)
     bench.row(f"{name}, no holes", no_holes, target=1 / 600)
     whole = bench.call(f"`score`, hard, {PINHOLES} holes", partial(sheetlab.score, mask, pinholes))
+    bench.call("`whole_sheets`, hard", partial(sheetlab.whole_sheets, mask, clean))
+    bench.call("`whole_sheets`, beside every sheet", partial(sheetlab.whole_sheets, np.roll(mask, 6, (1, 2)), clean))
+    logits = 8 * case.load_probabilities() - 4
+    bench.call("`Meter`, hard, from logits", partial(sheetlab.Meter(activation="sigmoid").update, logits, clean))
     bench.threads(f"{name}, {PINHOLES} holes", partial(sheetlab.Scorer(pinholes), mask))
     bench.threads(f"`score`, hard, {PINHOLES} holes", partial(sheetlab.score, mask, pinholes))
     _official(bench, mask, pinholes, whole, candidate)

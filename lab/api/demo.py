@@ -88,6 +88,7 @@ def demo(out: PathLike = "sheetlab-demo", *, announce: Callable[[str], None] = l
         analysed = start(partial(_analyze, folder, ids))
         start(_import_report)
         score(*np.random.default_rng(0).random((2, 16, 16, 16)) < 0.5)  # noise needs every kernel of the score
+        _compile_repair()  # here too, or its imports would count as the default's run time
         announce(f"Sweeping {TRIALS} trials")
         with sweeping(set_up(load_config(folder / "sweep.yaml", {"cases": ids})), folder / "run", 0, None) as run:
             pass
