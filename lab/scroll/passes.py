@@ -12,7 +12,7 @@ from ..strategy.chain import State, Step, Strategy, run_chain
 from . import grid
 from .components import SelectedFiles, cropped, label_block, summarise
 from .grid import Index, box_around, common, corner_of, grown, hull, is_empty, moved, relative, shape_of, whole
-from .seams import clear_of_faces, with_changes
+from .seams import clear_of_faces, sure_outside, with_changes
 from .source import Reading, Source
 from .workspace import Block, Fill, MaskFiles, Scratch, Summary
 
@@ -114,6 +114,9 @@ class Work:
             probabilities = probabilities[relative(self._wider(trimmed), wider)]
             extent, wider = trimmed, self._wider(trimmed)
         probabilities = self._filtered(probabilities, relative(extent, wider))
+        inner = grown(box, self.part.halo * 3 // 4, self.source.shape)
+        if self.takes_turns and self.part.reads_probabilities:
+            probabilities = sure_outside(probabilities, relative(inner, extent))
         result = self._steps(probabilities, mask)
         if isinstance(self.after, Scratch):
             summary = label_block(cropped(result, relative(box, extent)), index, box, self.source.shape, self.after)
@@ -121,7 +124,7 @@ class Work:
             saved = self.extent(box) if self.keeps_margin else box
             result = result.window(corner_of(relative(saved, extent)), shape_of(saved))
             if self.takes_turns:
-                result = clear_of_faces(result, saved, grown(box, self.part.halo * 3 // 4, self.source.shape))
+                result = clear_of_faces(result, saved, inner)
             if self.cuts_to_scan and result.any():
                 result &= BitMask.pack(self.source.inside(box))
             summary = self.after.save(index, result)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.bits import BitMask, Box, Mask
+from ..kernels.bits import BitMask, Box, Mask, Probabilities
 from ..kernels.components import Components, contingency, label
 from ..kernels.confidence import DIRECTIONS
 from ..kernels.words import Indices
@@ -48,6 +48,15 @@ def clear_of_faces(changes: BitMask, window: Box, inner: Box) -> BitMask:
     pieces, box = label(changes, 26), relative(inner, window)
     starts, stops = pieces.boxes[:, 0], pieces.boxes[:, 1]
     return pieces.select(np.asarray(((starts >= corner_of(box)) & (stops <= [a.stop for a in box])).all(axis=1)))
+
+
+def sure_outside(probabilities: Probabilities, inner: Box) -> Probabilities:
+    """With 1 outside the `inner` box, so that a cut goes elsewhere if it can: there it would be dropped."""
+    probabilities = np.require(probabilities, requirements="W")
+    for axis, span in enumerate(inner):
+        layers = np.moveaxis(probabilities, axis, 0)
+        layers[: max(span.start, 0)] = layers[max(span.stop, 0) :] = 1
+    return probabilities
 
 
 def save_changed(

@@ -283,6 +283,17 @@ def test_a_loop_across_a_seam_is_cut_once_wherever_it_is_weakest(start, weakest,
     assert Topology(BitMask.pack(mask)).betti == (1, 0, 0) and not (mask & (values == 0)).any()
 
 
+def test_a_loop_is_not_cut_at_a_face_that_lies_inside_the_volume(monkeypatch):
+    monkeypatch.setattr(grid, "WINDOW", 40)
+    monkeypatch.setattr(grid, "MARGIN", 8)
+    values = np.zeros((8, 20, 64), np.float32)
+    values[3:5, 2:18, 10:] = 0.8
+    values[3:5, 3:17, 11:39] = 0  # only the first window sees all round it
+    values[3:5, 8, 39] = 0.6
+    strategy = chain("threshold", ("repair_tunnels", {"plug_radius": 0, "tiles": False, "rim": 0}))
+    assert Topology(BitMask.pack(in_blocks(store("p.zarr", values, 64), strategy, 64) > 0)).betti == (1, 0, 0)
+
+
 def test_what_reads_windowed_probabilities_joins_their_window(capsys):
     values, strategy = field(8, (20, 20, 20)), chain("adaptive_equalisation", "hysteresis", "fill_cavities")
     assert np.array_equal(in_blocks(store("p.zarr", values, 20), strategy, 12), strategy(values))
