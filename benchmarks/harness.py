@@ -104,13 +104,15 @@ class Bench:
         """Time a call with two threads, and say how many times faster that is than one.
 
         A shared host's speed shifts by half for seconds at a time, so the two take turns and are compared in pairs.
+        A turn is several calls, since a core that has been idle is slow for the first tenth of a second.
         """
         if usable_cpus() < 2:
             return
         call_with_threads(2, function)
         pairs: list[list[float]] = []
-        while len(pairs) < 3 or (len(pairs) < 25 and np.sum(pairs) < 5):
-            pairs.append([_timed(partial(call_with_threads, count, function)) for count in (1, 2)])
+        started = time.perf_counter()
+        while len(pairs) < 3 or time.perf_counter() - started < 6:
+            pairs.append([_median(partial(call_with_threads, count, function), 25, 0.4) for count in (1, 2)])
         gain, seconds = statistics.median(one / two for one, two in pairs), statistics.median(two for _, two in pairs)
         verdict = "met" if gain >= target else "MISSED"
         self.row(f"{name}, two threads", seconds, note=f"{gain:.2f} times one thread; {target} {verdict}")
@@ -135,6 +137,10 @@ def in_yardsticks(share: float) -> str:
 def seconds_for(function: Callable[[], object], repeats: int = 5, budget: float = 2.0) -> float:
     """The median of up to `repeats` calls, after one that loads or compiles the kernels."""
     function()
+    return _median(function, repeats, budget)
+
+
+def _median(function: Callable[[], object], repeats: int, budget: float) -> float:
     times: list[float] = []
     while len(times) < repeats and sum(times) < budget:
         times.append(_timed(function))

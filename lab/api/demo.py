@@ -30,7 +30,7 @@ from .analyze import PAGE, analyze
 from .recommend import recommend
 from .sweep import FILE_NAME, build_report
 
-CASES, SIZE, TRIALS = 10, 64, 12
+CASES, SIZE, TRIALS = 10, 52, 12
 
 _DEMO = Kind("a part of the demo")
 _FOLDERS = {"predictions": _DEMO, "labels": _DEMO, "run": RUN}
