@@ -12,9 +12,9 @@ from .words import FULL, ONE, TOP, Indices, Words
 
 
 def draw_discs(
-    positions: Floats, normals: Floats, thicknesses: Floats, sheets: Numbers, radius: float, shape: Shape
+    positions: Floats, normals: Floats, thicknesses: Floats, sheets: Numbers, radii: Floats, shape: Shape
 ) -> BitMask:
-    """The voxels within half its thickness of a surfel's plane, and within `radius` as seen along its main axis.
+    """The voxels within half its thickness of a surfel's plane, and within its radius as seen along its main axis.
 
     Each sheet's surfels follow each other. A voxel that would touch an earlier sheet, even at a corner, is left out.
     """
@@ -23,7 +23,7 @@ def draw_discs(
     touched = np.empty(drawn.size + 1, np.int64)
     words = drawn.reshape(-1), near.reshape(-1), fresh.reshape(-1)
     _, height, length = drawn.shape
-    _draw(positions, normals, thicknesses, sheets, float(radius), shape, height, length, *words, touched)
+    _draw(positions, normals, thicknesses, sheets, radii, shape, height, length, *words, touched)
     return BitMask(drawn[1:-1, 1:-1, 1:-1].copy(), shape[2])
 
 
@@ -49,7 +49,7 @@ def _draw(
     normals: Floats,
     thicknesses: Floats,
     sheets: Numbers,
-    radius: float,
+    radii: Floats,
     shape: Shape,
     height: int,
     length: int,
@@ -65,6 +65,7 @@ def _draw(
         cz, cy, cx = np.float64(positions[i, 0]), np.float64(positions[i, 1]), np.float64(positions[i, 2])
         main = 2 if abs(nx) >= max(abs(nz), abs(ny)) else 1 if abs(ny) >= abs(nz) else 0
         half, to_x = thicknesses[i] / 2, 1 / math.copysign(max(abs(nx), 1e-9), nx)
+        radius = np.float64(radii[i])
         # The outer loop is along z or y, whichever is not the main axis.
         a, b = (1, 0) if main == 0 else (0, 1)
         ca, cb, na, nb = (cy, cz, ny, nz) if main == 0 else (cz, cy, nz, ny)

@@ -59,10 +59,8 @@ class _Lists(NamedTuple):
     following: Numbers
 
 
-def grow(
-    positions: Floats, normals: Floats, sheets: Numbers, rim: Mask, guide: Guide, step: float, reach: float
-) -> Growth:
-    """Add surfels `step` apart, breadth first from the `rim`, until a front has crossed `reach` voxels of air."""
+def grow(positions: Floats, normals: Floats, sheets: Numbers, reaches: Floats, guide: Guide, step: float) -> Growth:
+    """Add surfels `step` apart, breadth first from each whose reach is not negative, across that much air."""
     count = len(positions)
     # Enough for a sheet every two steps, which is closer than any can be drawn.
     capacity = count + int(np.prod(np.add(guide.shape, 2 * step)) / step**3 / 2)
@@ -71,11 +69,11 @@ def grow(
     growth = Growth(vectors[0], vectors[1], numbers[0], numbers[1], scalars[0], scalars[1])
     growth.positions[:count], growth.normals[:count], growth.sheets[:count] = positions, normals, sheets
     growth.origins[:count] = np.arange(count)
-    queue, waiting = numbers[2], int(rim.sum())
-    queue[:waiting] = np.flatnonzero(rim)
+    queue, waiting = numbers[2], int(np.count_nonzero(reaches >= 0))
+    queue[:waiting] = np.flatnonzero(reaches >= 0)
     grid = cell_grid(guide.shape, 1.6 * step)
     cells = _Lists(grid, 1.6 * step, np.full(math.prod(grid), -1, np.int32), np.empty(capacity, np.int32))
-    count = _grow(growth, count, cells, guide, step, float(reach), queue, waiting, scalars[2])
+    count = _grow(growth, count, cells, guide, step, reaches, queue, waiting, scalars[2])
     return Growth._make(array[:count].copy() for array in growth)
 
 
@@ -127,7 +125,7 @@ def _grow(
     cells: _Lists,
     guide: Guide,
     step: float,
-    reach: float,
+    reaches: Floats,
     queue: Numbers,
     waiting: int,
     offsets: Floats,
@@ -145,7 +143,7 @@ def _grow(
         if growth.distances[i] == 0 or not guided:
             offsets[i] = value - guide.levels[sheet]
         # On a fold too tight for the field, a front goes straight on, and only far enough to close a small hole.
-        if growth.air[i] > reach or (not guided and growth.distances[i] > 1.5 * step):
+        if growth.air[i] > reaches[growth.origins[i]] or (not guided and growth.distances[i] > 1.5 * step):
             continue
         # A sheet that has left the volume does not come back by way of a field that knows nothing out there.
         if _is_beyond(guide.shape, here, 0.0):

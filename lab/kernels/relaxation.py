@@ -12,6 +12,7 @@ from .vectors import Grid, Numbers, along, between, dot, row, sample
 from .words import ONE
 
 _PARALLEL = 0.6  # the cosine between two surfels, below which neither lies on the other
+_BRIGHT = 0.35  # a faded bundle shows where its sheets are as well as a saturated one
 _FAR = 1000.0  # stands for no partner
 _SAMPLES = 14  # of the prediction along a normal
 _OVER_RELAXATION = 1.85  # a bundle is dozens of surfels wide, and would take hundreds of plain sweeps
@@ -145,10 +146,14 @@ def _measure(
         for side in range(2):
             terms[i, 2 + side] = (2 * side - 1) * min(facing.gaps[i, side], _FAR)
             terms[i, 4 + side] = max(forces.spacings[i], forces.spacings[facing.partners[i, side]])
-        mass = moment = 0.0
+        # Near a face it looks no further inwards than it can outwards, or it would be drawn to one side.
+        mass, moment, sight = 0.0, 0.0, reach
+        for axis in range(3 if slots[i] >= 0 else 0):
+            room = min(here[axis], (brightness.values.shape[axis] - 0.5) * brightness.spacing - here[axis])
+            sight = min(sight, max(room, 0) / (abs(normal[axis]) + 1e-6))
         for k in range(_SAMPLES if slots[i] >= 0 else 0):
             height = (k + 0.5) * step - reach
-            value = step * sample(brightness, along(here, height, normal))
+            value = step * sample(brightness, along(here, height, normal)) * (abs(height) < sight)
             mass, moment = mass + value, moment + value * height
             sums[slots[i], k + 1, 0], sums[slots[i], k + 1, 1] = mass, moment
 
@@ -200,6 +205,7 @@ def _sweep(
                 start, end = _up_to(sums, slot, reach, low), _up_to(sums, slot, reach, high)
                 if high > low + 1 and end[0] - start[0] > 0.05:
                     here = _up_to(sums, slot, reach, shift + 0.5)[0] - _up_to(sums, slot, reach, shift - 0.5)[0]
-                    pull += forces.centring * here * (end[1] - start[1]) / (end[0] - start[0])
-                    weight += forces.centring * here
+                    hold = forces.centring * min(here, _BRIGHT)
+                    pull += hold * (end[1] - start[1]) / (end[0] - start[0])
+                    weight += hold
             shifts[i + ONE] = shift + factor * (pull * (1 / weight) - shift)

@@ -54,6 +54,13 @@ def euler_characteristic(mask: BitMask) -> int:
     return _euler(mask.words.reshape(depth, height * length), length, inner_words(height, length), planes)
 
 
+def euler_characteristics(parts: Components) -> Indices:
+    """The same for each 6-connected component."""
+    totals, (_, height, length) = np.zeros(parts.count, np.int64), parts.mask.words.shape
+    _euler_by_component(parts.mask.words.reshape(-1), parts.first, parts.labels, height, length, totals)
+    return totals
+
+
 def count_cavities(mask: BitMask) -> int:
     """Without labelling the background: it is only flooded from the few voxels that could be a cavity's first."""
     depth, height, length = mask.words.shape
@@ -85,6 +92,24 @@ def _euler(planes: Words, length: int, inner: Words, padded: Words) -> int:
             d, d0 = b & c & behind_above[i + 1], b0 & c0 & behind_above[i]
             total += _runs(a, a0) - _runs(b, b0) - _runs(c, c0) + _runs(d, d0)
     return total
+
+
+@kernel
+def _euler_by_component(words: Words, first: Runs, labels: Runs, height: int, length: int, totals: Indices) -> None:
+    for i in range(len(words)):
+        word, row = words[i], i // length
+        for k in range(4 if word else 0):
+            # The cells that reach back along y if k is odd, and along z if it is 2 or more.
+            up, back = length * (k & 1), height * length * (k >> 1)
+            if (up and row % height == 0) or i < back:
+                continue
+            cells, before = word & words[i - up] & words[i - back] & words[i - up - back], ZERO
+            if i > row * length:
+                before = words[i - 1] & words[i - 1 - up] & words[i - 1 - back] & words[i - 1 - up - back]
+            starts = cells & ~from_left(cells, before)
+            while starts:
+                totals[labels[run_at(first[i], word, lowest_bit(starts))]] += 1 if k == 0 or k == 3 else -1
+                starts ^= lowest_bit(starts)
 
 
 @kernel

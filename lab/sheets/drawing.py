@@ -26,13 +26,16 @@ def draw(tracing: Tracing, thickness: float, clearance: float) -> BitMask:
     """
     surfels = tracing.surfels
     thicknesses = _thicknesses(tracing, thickness, clearance)
-    # A disc reaches a stride past its surfel, which on a rim is further than the sheet does.
     stride, outwards = tracing.scale.stride, outward_directions(surfels.positions, surfels.normals, tracing.neighbours)
-    centres = surfels.positions - stride * outwards * (lengths(outwards) > 0.4)[:, None]
+    lopsided = lengths(outwards)
+    # Amid a regular lattice, a disc need only cover its own square.
+    radii = np.where((lopsided < 0.05) & (surfels.strengths > CLEAR), 0.76 * stride, stride).astype(np.float32)
+    # On a rim, a disc would reach further than the sheet does.
+    centres = surfels.positions - stride * outwards * (lopsided > 0.4)[:, None]
     ranks = np.argsort(np.argsort(-surfels.totals(surfels.strengths), kind="stable")).astype(np.int16)
     order = np.argsort(ranks[surfels.sheets], kind="stable")
     discs = centres.take(order, axis=0), surfels.normals.take(order, axis=0), thicknesses[order], surfels.sheets[order]
-    mask = draw_discs(*discs, stride, tracing.shape)
+    mask = draw_discs(*discs, radii[order], tracing.shape)
     pieces = label(mask, 6)
     seen = np.rint(surfels.positions[~tracing.interpolated]).astype(np.int64)
     holders = pieces.at(np.clip(seen, 0, np.subtract(tracing.shape, 1)))

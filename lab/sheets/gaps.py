@@ -21,6 +21,7 @@ _PLY = 1.4  # least spacings, within which a small piece may be a ply of the she
 _FAINT = 0.3  # of the contrast: above it, the prediction says that something is there
 _STEP = 1.05  # strides between new surfels; any more, and two fronts could stop too far apart to be neighbours
 _ALONE = 11.0  # strides from anything that was seen, beyond which no layering supports a sheet
+_AT_A_FACE = 2.0  # strides
 _TO_A_FACE = 1.5  # strides of air that any sheet may cross to reach a face
 _TO_A_FACE_IF_BROKEN = 1500.0  # further strides, times the share of the sheets that had to be bridged
 _DEEP = 3.0  # strides of air, past which a bridge is over a gap and not a hole
@@ -78,7 +79,10 @@ def fill_gaps(
     scale, reach = prediction.scale, longest_gap * prediction.scale.unit / 2
     near = Grid.of(_ALONE * scale.stride - field.distances_from(surfels.positions), field.spacing)
     guide = Guide(prediction.shape, field.channels, near, field.levels(surfels), prediction.brightness, _FAINT)
-    growth = grow(surfels.positions, surfels.normals, surfels.sheets, rim, guide, _STEP * scale.stride, reach)
+    # A sheet that ends at a face has left the volume, and is not looked for further along it.
+    at_face = _beyond(surfels.positions, prediction.shape, -_AT_A_FACE * scale.stride).any(axis=1)
+    reaches = np.where(rim, np.where(at_face, min(reach, _TO_A_FACE * scale.stride), reach), -1).astype(np.float32)
+    growth = grow(surfels.positions, surfels.normals, surfels.sheets, reaches, guide, _STEP * scale.stride)
     padding = (0, len(growth.positions) - len(surfels))
     strengths, on_flank = np.pad(surfels.strengths, padding), np.pad(surfels.on_flank, padding)
     lines = np.pad(surfels.lines, padding, constant_values=-1)

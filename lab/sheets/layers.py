@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from ..kernels.bits import Shape
-from ..kernels.filters import Floats, gaussian
+from ..kernels.filters import Floats, gaussian, gaussian_radius
 from ..kernels.layers import solve_layers
 from ..kernels.vectors import Grid, Reals, lengths
 from .ridges import Prediction, Surfels, one_in
@@ -53,14 +53,22 @@ class Layering:
 
 def _filled(sums: Floats) -> Floats:
     """Each channel blurred, plus a little of the same on ever coarser grids, which speaks where nothing is near."""
-    blurred = np.array([gaussian(channel, 0.6) for channel in sums])
+    blurred = _blurred(sums, 0.6)
     _, depth, height, width = sums.shape
     if max(depth, height, width) > 2:
         even = np.pad(blurred, [(0, 0), (0, depth % 2), (0, height % 2), (0, width % 2)], mode="edge")
         halved = sum(even[:, z::2, y::2, x::2] for z, y, x in np.ndindex(2, 2, 2)) / np.float32(8)
         coarse = _filled(np.asarray(halved)).repeat(2, 1).repeat(2, 2).repeat(2, 3)[:, :depth, :height, :width]
-        blurred += np.float32(0.1) * np.array([gaussian(channel, 1) for channel in coarse])
+        blurred += np.float32(0.1) * _blurred(coarse, 1)
     return blurred
+
+
+def _blurred(channels: Floats, sigma: float) -> Floats:
+    """Side by side as one volume, since rows this short are slow to blur."""
+    margin, (count, depth, height, width) = gaussian_radius(sigma), channels.shape
+    rows = channels.transpose(1, 2, 0, 3)[..., np.arange(-margin, width + margin).clip(0, width - 1)]
+    blurred = gaussian(rows.reshape(depth, height, -1), sigma).reshape(depth, height, count, -1)
+    return np.ascontiguousarray(blurred[..., margin : margin + width].transpose(2, 0, 1, 3))
 
 
 @dataclass(frozen=True)

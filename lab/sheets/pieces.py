@@ -80,7 +80,7 @@ def _hinged(surfels: Surfels, prediction: Prediction) -> Surfels:
 
 def _oriented(surfels: Surfels, stride: int) -> Surfels:
     """Turn the pieces one by one, each to agree with those near it that have been turned; the surest goes first."""
-    sample = surfels.take(one_in(3, len(surfels)))
+    sample = surfels.take(one_in(4, len(surfels)))
     agreement = np.zeros((surfels.count, surfels.count), np.float32)
     # Pieces vote in the boxes that they share. The larger boxes only decide for those that stand alone.
     for side, shift, weight in ((8, 0, 1), (8, 4, 1), (21, 7, 1e-2), (10**4, 0, 1e-6)):

@@ -15,7 +15,7 @@ from .ridges import CLEAR, Prediction, Surfels
 _STIFFNESS = 3.0  # the pull of a neighbour at a stiffness of 1; that of a clear ridge is 1
 _INERTIA = 0.005  # the pull of the place that the field gave a surfel, so that none drifts freely
 _FLANK_WEIGHT = 0.3  # a bundle's face places its outer sheet less surely than a ridge does
-_PUSH, _CENTRING = 0.5, 0.3  # see `Forces`
+_PUSH, _CENTRING = 0.5, 0.85  # see `Forces`
 _CLEAR_SPACING = 0.7  # of the least spacing, where both sheets are clear
 _BEND = 0.99  # the cosine by which smoothing may turn a clear ridge's normal
 _ROUNDS, _SWEEPS, _SMOOTHING = 3, 25, 5

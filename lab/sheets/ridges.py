@@ -20,7 +20,7 @@ WEAKEST = 0.13
 
 _STRIDE, _FINE_STRIDE = 4, 3  # voxels between surfels, at a unit of 1
 _SHARP = 0.5  # radians from one line to the next
-_CREASED = 0.005  # of the clear ridges must turn so sharply for the finer stride
+_CREASED = 0.018  # of the clear ridges must turn so sharply for the finer stride
 _SLAB = 4  # strides
 _DIMMEST = 0.3  # contrast is scaled up no further, or mere noise would pass for sheets
 _PROMINENCE = 0.08  # of the contrast, that a peak must rise and fall by
@@ -32,7 +32,7 @@ _GOLDEN_RATIO = 0x9E3779B9  # of 2^32
 # Of the scans that the lengths here were chosen on, in voxels: a thin and a thick model's ridge, and a narrow gap.
 _THICKNESS, _THICKEST, _CLOSE = 3.5, 6.0, 9.0
 _USUAL_UNITS = (0.72, 1.45)
-_LEAST_SPACING = 0.8  # of the narrowest gaps that a prediction shows: it has lost those that were narrower
+_SPACINGS = (0.7, 0.9)  # of the narrowest gaps that a prediction shows: it has lost those that were narrower
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,19 @@ class Scale:
 
     thickness: float = _THICKNESS
     """The width of a clear ridge, in voxels."""
-    spacing: float = _LEAST_SPACING * _CLOSE
-    """The least distance between the middles of two sheets, in voxels."""
+    gap: float = _CLOSE
+    """The least distance between the middles of two clear ridges, in voxels."""
     unit: float = 1.0
     """Its resolution: 1 for the competition's scans, and 2 for twice as many voxels across."""
     stride: int = _STRIDE
     """Voxels between surfels."""
     creased: float = 0.0
     """The share of the clear ridges that bend too sharply for that stride."""
+
+    @property
+    def spacing(self) -> float:
+        """The least distance between two sheets. The thicker the ridges, the more of the narrow gaps they hide."""
+        return self.gap * float(np.clip(0.48 * self.gap / self.thickness, *_SPACINGS))
 
 
 @dataclass(frozen=True)
@@ -136,7 +141,7 @@ def find_ridges(probabilities: Probabilities, level: float) -> tuple[Prediction,
 
 def _resolution(scale: Scale) -> float:
     """A thick model and a sparse stack each look like a finer scan, so only both together are taken for one."""
-    unit = min(scale.thickness / _THICKNESS, scale.spacing / (_LEAST_SPACING * _CLOSE))
+    unit = min(scale.thickness / _THICKNESS, scale.gap / _CLOSE)
     unit = max(unit, scale.thickness / _THICKEST)
     return 1.0 if _USUAL_UNITS[0] < unit < _USUAL_UNITS[1] else float(np.clip(unit, 0.5, 4))
 
@@ -164,7 +169,7 @@ def _scan(probabilities: Probabilities, level: float, scale: Scale) -> tuple[Pre
     coarse -= dark
     coarse /= contrast
     depth, height, width = probabilities.shape
-    scale = replace(scale, spacing=_least_spacing(surfels, scale))
+    scale = replace(scale, gap=_least_gap(surfels, scale))
     return Prediction((depth, height, width), scale, Grid.of(coarse, step)), surfels
 
 
@@ -231,9 +236,9 @@ def _place(peaks: Peaks, feet: Numbers, scale: Scale) -> tuple[Surfels, Scale]:
     return surfels, replace(scale, thickness=thickness, creased=creased)
 
 
-def _least_spacing(surfels: Surfels, scale: Scale) -> float:
+def _least_gap(surfels: Surfels, scale: Scale) -> float:
     lower, upper, gaps = surfels.stacked()
     gaps = gaps[np.minimum(surfels.strengths[lower], surfels.strengths[upper]) > 0.5]
     # Where the sheets all lie far apart, they say nothing of how close they can come.
-    widest = max(_CLOSE * scale.unit, 2.5 * scale.thickness)
-    return _LEAST_SPACING * (min(float(np.quantile(gaps, 0.05)), widest) if len(gaps) else _CLOSE * scale.unit)
+    usual = 0.9 * _CLOSE * scale.unit
+    return min(float(np.quantile(gaps, 0.05)), max(usual, 2.2 * scale.thickness)) if len(gaps) else usual

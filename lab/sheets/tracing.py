@@ -16,8 +16,8 @@ from .refining import in_line, refine
 from .ridges import CLEAR, Prediction, Scale, Surfels, find_ridges
 
 _SURENESS = (0.3, 0.0)  # the sure joins come first, and sharpen the field for the others
-_ALONG_THE_LAYERS = 0.9  # the cosine between a surfel and the field
-_ROUGHLY_ALONG = 0.7  # the same, against a coarse layering
+_ALONG_THE_LAYERS = 0.75  # the cosine between a surfel and the field
+_ROUGHLY_ALONG = 0.45  # the same, against a coarse layering
 _LAYERED = 0.4  # of the surfels must be in pieces that agree with it
 _LARGE_PIECE = 100  # clear surfels
 _OVERRULING = 0.7  # the strength from which a surfel is believed against the field, as on a tight fold

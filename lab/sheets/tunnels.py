@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 import scipy
 
 from ..kernels.bits import BitMask, Box, Mask, Probabilities, Shape
-from ..kernels.components import Components, label
+from ..kernels.components import label
 from ..kernels.filters import gaussian
 from ..kernels.flooding import grow, shrink
 from ..kernels.morphology import ball, box, dilate, erode
-from ..kernels.topology import Topology, tiles
+from ..kernels.topology import Topology, euler_characteristics, tiles
 from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
 
@@ -44,9 +43,9 @@ def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[B
             waiting += [other for other in ordered[:number] if other not in waiting and changed.crop(other).any()]
             waiting.append(view)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
+    waiting = [view for view in reversed(ordered) if view in waiting]
     while waiting:
-        view = min(waiting, key=ordered.index)
-        waiting.remove(view)
+        view = waiting.pop(0)
         if (parts := _faulty(mask.crop(view))).any():
             cuts = _placed(_cuts(parts, probabilities[view]), view, mask.shape)
             mask -= cuts
@@ -101,7 +100,7 @@ def _faulty(mask: BitMask) -> BitMask:
     if topology.betti[1:] == (0, 0):
         return BitMask.empty(mask.shape)
     parts = topology.components
-    chosen = _euler_characteristics(parts) != 1
+    chosen = euler_characteristics(parts) != 1
     # A cavity can cancel a tunnel in that count. The voxel above a cavity's first belongs to its wall.
     if topology.betti[2]:
         chosen[parts.at(cavity_positions(topology) - np.array([1, 0, 0]))] = True
@@ -113,27 +112,17 @@ def cavity_positions(topology: Topology) -> Indices:
     return topology.background.first_voxels[topology.is_cavity]
 
 
-def _euler_characteristics(parts: Components) -> Indices:
-    totals = parts.sizes.copy()
-    for dimension in (1, 2, 3):
-        for axes in combinations(((1, 0, 0), (0, 1, 0), (0, 0, 1)), dimension):
-            cells = parts.mask
-            for step in axes:
-                cells &= cells.window(step, cells.shape)
-            totals += (-1) ** dimension * parts.overlap(cells)
-    return totals
-
-
 def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
     """The voxels left over when each component regrows, its most probable and deepest parts first."""
     pieces = label(mask, 6)
     low, high = pieces.boxes[:, 0].min(axis=0), pieces.boxes[:, 1].max(axis=0)
     core, voxels = mask, mask.points()
-    levels = (129 * np.clip(probabilities[tuple(voxels.T)], 0, 1)).astype(np.uint8)
+    # With more levels, the flood spends its time looking through empty ones.
+    levels = (15 * np.clip(probabilities[tuple(voxels.T)], 0, 1)).astype(np.uint8)
     for _ in range(_DEEPEST):
         if not (core := erode(core, ball(1))).any():
             break
-        levels += core.at(voxels) * np.uint8(126 // _DEEPEST)
+        levels += core.at(voxels) * np.uint8(2)
     return mask - grow(pieces.first_voxels - low, voxels - low, levels, tuple(high - low)).window(-low, mask.shape)
 
 

@@ -129,7 +129,9 @@ def test_a_sheet_is_the_voxels_near_its_discs_that_touch_no_earlier_sheet(seed):
     expected = np.zeros(shape, bool)
     for sheet in np.reshape(discs, (3, 3, *shape)).any(axis=1):
         expected |= sheet & ~ndimage.binary_dilation(expected, np.ones((3, 3, 3)))
-    assert np.array_equal(draw_discs(positions, normals, thicknesses, sheets, 3, shape).unpack(), expected)
+    assert np.array_equal(
+        draw_discs(positions, normals, thicknesses, sheets, np.full(9, 3, "f"), shape).unpack(), expected
+    )
 
 
 @given(seeds)
@@ -231,7 +233,7 @@ def test_growth_covers_a_gap_along_the_level_set_and_its_fronts_meet_half_way(se
     values = np.einsum("i,i...->...", normals[0], 6.0 * np.indices((6, 6, 6)) - 14.5)
     field, air = np.array([values, *np.gradient(values, 6)], "f"), np.zeros(SHAPE, "f")
     guide = growth.Guide(SHAPE, field, Grid.of(np.ones((6, 6, 6)), 6), np.zeros(1, "f"), Grid.of(air, 1), 0.3)
-    grown = growth.grow(positions, normals, sheets, np.ones(len(sheets), bool), guide, 3.4, 11)
+    grown = growth.grow(positions, normals, sheets, np.full(len(sheets), 11, "f"), guide, 3.4)
     axes = Rotation.random(rng=seed).as_matrix()
     u, v, height = ((grown.positions - 14.5) @ axes.T).T
     assert abs(height).max() < 1e-3 and grown.air == pytest.approx(grown.distances) and grown.air.max() < 11 + 3.5
