@@ -28,7 +28,7 @@ class BitMask:
     width: int
 
     @classmethod
-    def empty(cls, shape: Sequence[int]) -> "BitMask":
+    def empty(cls, shape: Sequence[int] | Indices) -> "BitMask":
         depth, height, width = map(int, shape)
         return cls(np.zeros((depth, height, -(-width // 64)), np.uint64), width)
 
@@ -116,7 +116,7 @@ class BitMask:
             words[:, :, -1] &= FULL >> np.uint64(-width % 64)
         return cls(words, width)
 
-    def window(self, corner: Sequence[int], shape: Sequence[int]) -> "BitMask":
+    def window(self, corner: Sequence[int] | Indices, shape: Sequence[int] | Indices) -> "BitMask":
         """The part of `shape` that starts at `corner`. It may reach outside, where it is background."""
         part = BitMask.empty(shape)
         part.paste(self, [-c for c in corner])

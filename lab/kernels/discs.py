@@ -1,6 +1,12 @@
-"""Drawing sheets of surfels as voxels, so that no two sheets touch."""
+"""Drawing sheets of surfels as voxels, smoothly, and so that no two sheets touch.
+
+Seen along one axis, a stretch of sheet is a map of heights. Each column of voxels takes a weighted mean of the planes
+of the surfels round it. The plain union of their discs would ripple, and a ripple that grazes a border breaks up.
+"""
 
 import math
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,84 +14,159 @@ from .bits import BitMask, Shape
 from .filters import Floats
 from .jit import helper, kernel
 from .vectors import Numbers
-from .words import FULL, ONE, TOP, Indices, Words
+from .words import ONE, TOP, Indices, Words
+
+BLEND = 1.3
+"""Radii, out to which a surfel's plane counts."""
+FACING = 0.85
+"""Of a normal's largest component, from which a surfel counts as seen along another axis too."""
+
+_ONE_LAYER = 5.0  # voxels between two planes, beyond which they are two layers of a fold
+_BLOCK = 8  # columns, which the processor takes as one vector
+_0 = np.float32(0)
+
+
+class _Maps(NamedTuple):
+    """One sheet's heights, in blocks of columns. A place has a block for each layer that lies there."""
+
+    heads: Numbers
+    """The first block at each place, or 0."""
+    links: Numbers
+    """For each block: the next at its place, that place, its axis, its row, and its first column."""
+    levels: Floats
+    """Each block's rough height."""
+    sums: Floats
+    """Four tables a block: the weights, the weighted heights and half thicknesses, and the claims."""
 
 
 def draw_discs(
-    positions: Floats, normals: Floats, thicknesses: Floats, sheets: Numbers, radii: Floats, shape: Shape
+    positions: Floats, normals: Floats, thicknesses: Floats, sheets: Numbers, radius: float, shape: Shape
 ) -> BitMask:
-    """The voxels within half its thickness of a surfel's plane, and within its radius as seen along its main axis.
+    """Draw the columns within `radius` of each surfel, as seen along the axis that is nearest to its normal.
 
     Each sheet's surfels follow each other. A voxel that would touch an earlier sheet, even at a corner, is left out.
     """
     # With a word of margin all round, a voxel's neighbours need no test.
-    drawn, near, fresh = np.zeros((3, *np.add(BitMask.empty(shape).words.shape, 2)), np.uint64)
-    touched = np.empty(drawn.size + 1, np.int64)
-    words = drawn.reshape(-1), near.reshape(-1), fresh.reshape(-1)
-    _, height, length = drawn.shape
-    _draw(positions, normals, thicknesses, sheets, radii, shape, height, length, *words, touched)
-    return BitMask(drawn[1:-1, 1:-1, 1:-1].copy(), shape[2])
+    words = np.zeros((3, *np.add(BitMask.empty(shape).words.shape, 2)), np.uint64)
+    drawn, near, fresh = words.reshape(3, -1)
+    steps, sizes = np.array([8 * words.strides[1], 8 * words.strides[2], 1]), np.array(shape)
+    reach, touched = BLEND * radius, np.empty(len(drawn) + 1, np.int64)
+    spare = int(3 * (2 * reach + 1) * (2 * reach / _BLOCK + 2)) + 1  # the blocks that one surfel can need
+    capacity = 8 * np.bincount(sheets).max(initial=0) + 2 * spare
+    places = 6 * max(shape[:2]) * (max(shape[1:]) // _BLOCK + 1)
+    tables = (
+        np.empty((capacity, 5), np.int32),
+        np.empty(capacity, np.float32),
+        np.zeros(4 * _BLOCK * capacity, np.float32),
+    )
+    maps = _Maps(np.zeros(places, np.int32), *tables)
+    bounds = [0, *(np.flatnonzero(np.diff(sheets)) + 1).tolist(), len(sheets)]
+    for start, stop in pairwise(bounds):
+        count = 0
+        while start < stop:  # once, unless the surfels lie so scattered that the blocks run out
+            own = positions[start:stop], normals[start:stop], thicknesses[start:stop]
+            done, blocks = _blend(*own, np.float32(radius), sizes, maps, capacity - spare)
+            start, count = start + done, _fill_columns(maps, blocks, sizes, steps, fresh, touched, count)
+        _settle(touched[:count], steps, drawn, near, fresh)
+    return BitMask(words[0, 1:-1, 1:-1, 1:-1].copy(), shape[2])
 
 
 @helper
-def _settle(touched: Indices, count: int, height: int, length: int, drawn: Words, near: Words, fresh: Words) -> None:
-    """Move a finished sheet from `fresh` to `drawn`, less what is `near` the others, and mark what is near it."""
-    for k in range(count):
-        fresh[np.uint64(touched[k])] &= ~near[np.uint64(touched[k])]
-    for k in range(count):
-        i = touched[k]
-        word, fresh[i] = fresh[i], 0
-        drawn[i] |= word
-        for turn in range(9):
-            j = np.uint64(i + ((turn // 3 - 1) * height + turn % 3 - 1) * length)
-            near[j - ONE] |= word << TOP
-            near[j] |= word | word << ONE | word >> ONE
-            near[j + ONE] |= word >> TOP
+def _across(axis: int) -> tuple[int, int]:
+    return int(axis == 0), 2 - (axis == 2)
 
 
 @kernel
-def _draw(
-    positions: Floats,
-    normals: Floats,
-    thicknesses: Floats,
-    sheets: Numbers,
-    radii: Floats,
-    shape: Shape,
-    height: int,
-    length: int,
-    drawn: Words,
-    near: Words,
-    fresh: Words,
-    touched: Indices,
-) -> None:
-    """Row by row along x, where a disc is one run of voxels."""
-    count = 0
-    for i in range(len(positions)):
-        nz, ny, nx = np.float64(normals[i, 0]), np.float64(normals[i, 1]), np.float64(normals[i, 2])
-        cz, cy, cx = np.float64(positions[i, 0]), np.float64(positions[i, 1]), np.float64(positions[i, 2])
-        main = 2 if abs(nx) >= max(abs(nz), abs(ny)) else 1 if abs(ny) >= abs(nz) else 0
-        half, to_x = thicknesses[i] / 2, 1 / math.copysign(max(abs(nx), 1e-9), nx)
-        radius = np.float64(radii[i])
-        # The outer loop is along z or y, whichever is not the main axis.
-        a, b = (1, 0) if main == 0 else (0, 1)
-        ca, cb, na, nb = (cy, cz, ny, nz) if main == 0 else (cz, cy, nz, ny)
-        step_a, step_b = (length, height * length) if main == 0 else (height * length, length)
-        for u in range(max(math.ceil(ca - radius), 0), min(math.floor(ca + radius) + 1, shape[a])):
-            chord, rise = math.sqrt(max(radius**2 - (u - ca) ** 2, 0)), na * (u - ca)
-            if main == 2:
-                middle, reach, left, right = cb, chord, 0.0, shape[2] - 1.0
-            else:
-                middle, reach = cb - rise / nb, (half + chord * abs(nx)) / abs(nb)
-                left, right = max(cx - chord, 0.0), min(cx + chord, shape[2] - 1.0)
-            for v in range(max(math.ceil(middle - reach), 0), min(math.floor(middle + reach) + 1, shape[b])):
-                centre, width = cx - (rise + nb * (v - cb)) * to_x, half * abs(to_x)
-                x, last = math.ceil(max(centre - width, left)), math.floor(min(centre + width - 1e-6, right))
-                while x <= last:
-                    word = np.uint64((u + 1) * step_a + (v + 1) * step_b + 1 + (x >> 6))
+def _blend(
+    positions: Floats, normals: Floats, thicknesses: Floats, radius: np.float32, shape: Indices, maps: _Maps, most: int
+) -> tuple[int, int]:
+    """Add surfels to the maps while there are under `most` blocks. Returns how many surfels and blocks that was."""
+    heads, links, levels, sums = maps
+    reach, blocks, i = radius * np.float32(BLEND), 0, 0
+    while i < len(positions) and blocks < most:
+        largest = max(abs(normals[i, 0]), abs(normals[i, 1]), abs(normals[i, 2]))
+        for axis in range(3):
+            rise, (a, b) = normals[i, axis], _across(axis)
+            if abs(rise) < FACING * largest:
+                continue
+            half, claim = thicknesses[i] / (abs(rise) + abs(rise)), radius * radius if abs(rise) == largest else -radius
+            at_u, at_v, slope_u, slope_v = positions[i, a], positions[i, b], normals[i, a] / rise, normals[i, b] / rise
+            first, last = (
+                max(math.ceil(at_v - reach), 0) // _BLOCK,
+                min(math.floor(at_v + reach), shape[b] - 1) // _BLOCK,
+            )
+            for u in range(max(math.ceil(at_u - reach), 0), min(math.ceil(at_u + reach), shape[a])):
+                du = np.float32(u) - at_u
+                # The two sides of a fold face opposite ways, and have a map each.
+                row = (2 * axis + (rise > 0)) * (len(heads) // 6) + u * (shape[b] // _BLOCK + 1)
+                for part in range(first, last + 1):
+                    start, place = np.float32(part * _BLOCK) - at_v, np.uint64(row + part)
+                    level = positions[i, axis] - slope_u * du - slope_v * start
+                    block, middle = np.uint64(heads[place]), level - slope_v * np.float32(_BLOCK / 2)
+                    while block and abs(levels[block] - middle) > _ONE_LAYER:
+                        block = np.uint64(links[block, 0])
+                    if not block:
+                        blocks += 1
+                        block, levels[blocks], links[blocks, 0], heads[place] = (
+                            np.uint64(blocks),
+                            middle,
+                            heads[place],
+                            blocks,
+                        )
+                        links[block, 1], links[block, 2], links[block, 3], links[block, 4] = (
+                            place,
+                            axis,
+                            u,
+                            part * _BLOCK,
+                        )
+                    own = sums[block * np.uint64(4 * _BLOCK) :]
+                    for k in range(_BLOCK):
+                        dv = np.float32(np.int32(k))
+                        distance = du * du + (start + dv) * (start + dv)
+                        weight = reach * reach - distance if distance < reach * reach else _0
+                        own[k] += weight * weight
+                        own[k + _BLOCK] += weight * weight * (level - slope_v * dv)
+                        own[k + 2 * _BLOCK] += weight * weight * half
+                        own[k + 3 * _BLOCK] += weight if distance <= claim else _0
+        i += 1
+    return i, blocks
+
+
+@kernel
+def _fill_columns(
+    maps: _Maps, blocks: int, shape: Indices, steps: Indices, fresh: Words, touched: Indices, count: int
+) -> int:
+    """Empty the maps into `fresh`, whose first `count` words are listed in `touched`. `steps` are in bits."""
+    heads, links, _, sums = maps
+    for block in range(1, blocks + 1):
+        heads[links[block, 1]], axis, u, v = 0, links[block, 2], links[block, 3], links[block, 4]
+        (a, b), own = _across(axis), sums[4 * _BLOCK * block :]
+        step, size, across = steps[axis], shape[axis], steps[b]
+        corner = (u + 1) * steps[a] + (v + 1) * across + step + 63
+        for k in range(min(_BLOCK, shape[b] - v)):
+            if own[k + 3 * _BLOCK] > 0:
+                height, half = own[k + _BLOCK] / own[k], own[k + 2 * _BLOCK] / own[k]
+                for t in range(max(math.ceil(height - half), 0), min(math.ceil(height + half), size)):
+                    bit = np.uint64(corner + k * across + t * step)
+                    word = bit >> np.uint64(6)
                     touched[np.uint64(count)] = word
                     count += fresh[word] == 0
-                    fresh[word] |= FULL >> np.uint64(63 - min(last - x, 63)) << np.uint64(x & 63)
-                    x = (x | 63) + 1
-        if i + 1 == len(sheets) or sheets[i + 1] != sheets[i]:
-            _settle(touched, count, height, length, drawn, near, fresh)
-            count = 0
+                    fresh[word] |= ONE << (bit & TOP)
+        for k in range(4 * _BLOCK):
+            own[k] = 0
+    return count
+
+
+@kernel
+def _settle(touched: Indices, steps: Indices, drawn: Words, near: Words, fresh: Words) -> None:
+    """Move a finished sheet from `fresh` to `drawn`, less what is `near` the others, and mark what is near it."""
+    for i in touched:
+        fresh[np.uint64(i)] &= ~near[np.uint64(i)]
+    for i in touched:
+        word, fresh[i] = fresh[i], 0
+        drawn[i] |= word
+        for turn in range(9):
+            j = np.uint64(i + ((turn // 3 - 1) * steps[0] + (turn % 3 - 1) * steps[1] >> 6))
+            near[j - ONE] |= word << TOP
+            near[j] |= word | word << ONE | word >> ONE
+            near[j + ONE] |= word >> TOP

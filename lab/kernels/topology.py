@@ -97,14 +97,18 @@ def _euler(planes: Words, length: int, inner: Words, padded: Words) -> int:
 @kernel
 def _euler_by_component(words: Words, first: Runs, labels: Runs, height: int, length: int, totals: Indices) -> None:
     for i in range(len(words)):
-        word, row = words[i], i // length
-        for k in range(4 if word else 0):
+        word = words[i]
+        if not word:
+            continue
+        row = np.uint32(i) // np.uint32(length)
+        top = np.uint32(row) % np.uint32(height) == 0
+        for k in range(4):
             # The cells that reach back along y if k is odd, and along z if it is 2 or more.
             up, back = length * (k & 1), height * length * (k >> 1)
-            if (up and row % height == 0) or i < back:
+            if (up and top) or i < back:
                 continue
             cells, before = word & words[i - up] & words[i - back] & words[i - up - back], ZERO
-            if i > row * length:
+            if i > np.int64(row) * length:
                 before = words[i - 1] & words[i - 1 - up] & words[i - 1 - back] & words[i - 1 - up - back]
             starts = cells & ~from_left(cells, before)
             while starts:

@@ -7,7 +7,7 @@ from ..kernels.components import label
 from ..kernels.discs import draw_discs
 from ..kernels.filters import Floats
 from ..kernels.surfels import averaged, outward_directions
-from ..kernels.vectors import lengths
+from ..kernels.vectors import lengths, units
 from .ridges import CLEAR
 from .tracing import Tracing
 
@@ -16,6 +16,8 @@ THINNEST = 2.0
 SMALLEST_SIDE = 12
 """A thinner volume has no room to trace in."""
 
+_PAST_THE_RIM = 1.8  # voxels
+_RADIUS = 1.1  # strides, so that discs cover the place of a missing surfel
 _FEWEST_SEEN = 6  # surfels in a piece of the mask; one with fewer was cut off by another sheet
 
 
@@ -26,16 +28,16 @@ def draw(tracing: Tracing, thickness: float, clearance: float) -> BitMask:
     """
     surfels = tracing.surfels
     thicknesses = _thicknesses(tracing, thickness, clearance)
-    stride, outwards = tracing.scale.stride, outward_directions(surfels.positions, surfels.normals, tracing.neighbours)
-    lopsided = lengths(outwards)
-    # Amid a regular lattice, a disc need only cover its own square.
-    radii = np.where((lopsided < 0.05) & (surfels.strengths > CLEAR), 0.76 * stride, stride).astype(np.float32)
+    radius = _RADIUS * tracing.scale.stride
     # On a rim, a disc would reach further than the sheet does.
-    centres = surfels.positions - stride * outwards * (lopsided > 0.4)[:, None]
+    outwards = outward_directions(surfels.positions, surfels.normals, tracing.neighbours)
+    centres = (
+        surfels.positions - np.float32(radius - _PAST_THE_RIM) * units(outwards) * (lengths(outwards) > 0.4)[:, None]
+    )
     ranks = np.argsort(np.argsort(-surfels.totals(surfels.strengths), kind="stable")).astype(np.int16)
     order = np.argsort(ranks[surfels.sheets], kind="stable")
     discs = centres.take(order, axis=0), surfels.normals.take(order, axis=0), thicknesses[order], surfels.sheets[order]
-    mask = draw_discs(*discs, radii[order], tracing.shape)
+    mask = draw_discs(*discs, radius, tracing.shape)
     pieces = label(mask, 6)
     seen = np.rint(surfels.positions[~tracing.interpolated]).astype(np.int64)
     holders = pieces.at(np.clip(seen, 0, np.subtract(tracing.shape, 1)))
@@ -48,5 +50,5 @@ def _thicknesses(tracing: Tracing, thickness: float, clearance: float) -> Floats
     allowed = np.clip(tracing.room - clearance, 1, wanted).astype(np.float32)
     allowed = averaged(averaged(allowed, tracing.neighbours), tracing.neighbours)
     # The thinnest plane whose voxels join by faces is as thick as the sum of its normal's components.
-    watertight = abs(surfels.normals).sum(axis=1) + np.float32(0.1)
+    watertight = abs(surfels.normals).sum(axis=1) + np.float32(0.15)
     return np.asarray(np.maximum(allowed, watertight))

@@ -1,7 +1,7 @@
 """Removing every tunnel and cavity of a mask: by a plug where one fits, and otherwise by a cut."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy
@@ -36,44 +36,57 @@ def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[B
     # Most faults are small, and are mended where they are. Small boxes go first, since they are quicker to search.
     ordered, waiting = sorted(boxes, key=lambda view: math.prod(axis.stop - axis.start for axis in view)), []
     for number, view in enumerate(ordered):
-        if (parts := _faulty(mask.crop(view))).any():
-            added, removed = _mended_in_spots(mask, parts, view, probabilities, radius)
-            mask = (mask | added) - removed
-            changed = added | removed
-            waiting += [other for other in ordered[:number] if other not in waiting and changed.crop(other).any()]
+        if found := _faulty(mask.crop(view), _corner(view), radius + 1):
+            mask = mask.copy()
+            for changed in _mend_in_spots(mask, *found, probabilities, radius):
+                waiting += [other for other in ordered[:number] if _overlap(other, changed)]
             waiting.append(view)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
     waiting = [view for view in reversed(ordered) if view in waiting]
     while waiting:
         view = waiting.pop(0)
-        if (parts := _faulty(mask.crop(view))).any():
-            cuts = _placed(_cuts(parts, probabilities[view]), view, mask.shape)
+        if found := _faulty(mask.crop(view), _corner(view)):
+            parts, corner = found
+            cuts = _cuts(parts, probabilities[_box(corner, parts.shape)]).window(-corner, mask.shape)
             mask -= cuts
             waiting += [other for other in boxes if other not in waiting and other != view and cuts.crop(other).any()]
     return mask
 
 
-def _mended_in_spots(
-    mask: BitMask, parts: BitMask, view: Box, probabilities: Probabilities, radius: int
-) -> tuple[BitMask, BitMask]:
-    """The plugs, and the cuts through small handles, for the faulty `parts` of a view of the mask."""
-    added, removed = BitMask.empty(mask.shape), BitMask.empty(mask.shape)
-    origin = np.array([axis.start for axis in view])
+def _mend_in_spots(
+    mask: BitMask, parts: BitMask, origin: Indices, probabilities: Probabilities, radius: int
+) -> Iterator[Box]:
+    """Plug the holes and cut the small handles of the faulty `parts`, in the mask itself. Yields where it changes."""
     for low, high in _spots(_fault_positions(parts, radius), parts.shape, 3 * radius + 8):
         corner, shape = origin + low, (high - low).tolist()
-        part = parts.window(low.tolist(), shape)
-        # A sheet that bulges out of the spot seems to have a hole there, so nothing is done at its sides.
+        part = parts.window(low, shape) & mask.window(corner, shape)
+        # A sheet that bulges out of the spot seems to have a hole there, so nothing is plugged at its sides.
         inner = _all_but(part.shape, (radius + 1) * (low > 0), (radius + 1) * (high < parts.shape))
-        wider = [n + 2 for n in shape]
-        around = mask.window(corner - 1, wider) | added.window(corner - 1, wider)
-        plugs = add_apart(around, (_plugged(part, radius, inner) - part).pad((1, 1, 1))) - around
-        added.paste(plugs, corner - 1)
-        if (part := _faulty(part | plugs.window((1, 1, 1), shape))).any():
-            cuts = label(_cuts(part, probabilities[tuple(map(slice, corner, corner + shape))]), 26)
+        before = mask.window(corner - 1, [n + 2 for n in shape])
+        after = add_apart(before, (_plugged(part, radius, inner) - part).pad((1, 1, 1)) - before)
+        if found := _faulty(part | (after - before).window((1, 1, 1), shape), corner):
+            part, start = found
+            cuts = label(_cuts(part, probabilities[_box(start, part.shape)]).window(corner - start, shape), 26)
             # A cut that reaches a side would only open a wider hole, unless the volume ends there.
-            inside = _all_but(part.shape, corner > 0, corner + shape < mask.shape)
-            removed.paste(cuts.select(cuts.overlap(inside) == cuts.sizes), corner)
-    return added, removed
+            inside = _all_but(cuts.shape, corner > 0, corner + shape < mask.shape)
+            after -= cuts.select(cuts.overlap(inside) == cuts.sizes).pad((1, 1, 1))
+        if after != before:
+            planes = BitMask(mask.words[corner[0] : corner[0] + shape[0]], mask.width)
+            planes.words[:] ^= (after ^ before).window((1, 1 - corner[1], 1 - corner[2]), planes.shape).words
+            yield _box(corner, shape)
+
+
+def _corner(box: Box) -> Indices:
+    return np.array([axis.start for axis in box])
+
+
+def _box(corner: Indices, shape: Sequence[int]) -> Box:
+    z, y, x = map(slice, corner.tolist(), (corner + shape).tolist())
+    return z, y, x
+
+
+def _overlap(one: Box, other: Box) -> bool:
+    return all(a.start < b.stop and b.start < a.stop for a, b in zip(one, other, strict=True))
 
 
 def _spots(positions: Indices, shape: Shape, margin: int) -> Iterator[tuple[Indices, Indices]]:
@@ -90,21 +103,26 @@ def _spots(positions: Indices, shape: Shape, margin: int) -> Iterator[tuple[Indi
 
 def _all_but(shape: Shape, before: Indices | Mask, after: Indices | Mask) -> BitMask:
     """All of a volume but this many layers at the start and the end of each axis."""
-    inner = ~BitMask.empty(np.maximum(np.subtract(shape, before) - after, 0).tolist())
-    return inner.window((-before.astype(np.int64)).tolist(), shape)
+    inner = ~BitMask.empty(np.maximum(np.subtract(shape, before) - after, 0))
+    return inner.window(-before.astype(np.int64), shape)
 
 
-def _faulty(mask: BitMask) -> BitMask:
-    """The 6-connected components that have a tunnel or a cavity."""
+def _faulty(mask: BitMask, corner: Indices, margin: int = 0) -> tuple[BitMask, Indices] | None:
+    """The 6-connected components that have a tunnel or a cavity, in a box with a `margin`, and where that box starts.
+
+    `corner` is where the mask starts.
+    """
     topology = Topology(mask)
     if topology.betti[1:] == (0, 0):
-        return BitMask.empty(mask.shape)
+        return None
     parts = topology.components
     chosen = euler_characteristics(parts) != 1
     # A cavity can cancel a tunnel in that count. The voxel above a cavity's first belongs to its wall.
     if topology.betti[2]:
         chosen[parts.at(cavity_positions(topology) - np.array([1, 0, 0]))] = True
-    return parts.select(chosen)
+    low = np.maximum(parts.boxes[chosen, 0].min(axis=0) - margin, 0)
+    high = np.minimum(parts.boxes[chosen, 1].max(axis=0) + margin, mask.shape)
+    return parts.select(chosen).window(low, high - low), corner + low
 
 
 def cavity_positions(topology: Topology) -> Indices:
@@ -114,8 +132,6 @@ def cavity_positions(topology: Topology) -> Indices:
 
 def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
     """The voxels left over when each component regrows, its most probable and deepest parts first."""
-    pieces = label(mask, 6)
-    low, high = pieces.boxes[:, 0].min(axis=0), pieces.boxes[:, 1].max(axis=0)
     core, voxels = mask, mask.points()
     # With more levels, the flood spends its time looking through empty ones.
     levels = (15 * np.clip(probabilities[tuple(voxels.T)], 0, 1)).astype(np.uint8)
@@ -123,7 +139,7 @@ def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
         if not (core := erode(core, ball(1))).any():
             break
         levels += core.at(voxels) * np.uint8(2)
-    return mask - grow(pieces.first_voxels - low, voxels - low, levels, tuple(high - low)).window(-low, mask.shape)
+    return mask - grow(label(mask, 6).first_voxels, voxels, levels, mask.shape)
 
 
 def _plugged(mask: BitMask, radius: int, allowed: BitMask) -> BitMask:
@@ -164,7 +180,7 @@ def _narrow_tunnels(mask: BitMask, count: int, width: int) -> Iterator[Indices]:
     shape, step = np.array(mask.shape), np.eye(3, dtype=np.int64)[axis]
     shape[axis] = (shape[axis] + width + 1) // 2
     for corner in (0 * step, (mask.shape[axis] - shape[axis]) * step):
-        half = mask.window(corner.tolist(), shape.tolist())
+        half = mask.window(corner, shape)
         for positions in _narrow_tunnels(half, Topology(half).betti[1], width):
             yield positions + corner
 
@@ -182,10 +198,6 @@ def membranes(mask: BitMask, radius: int, nearby: BitMask) -> BitMask:
     density = gaussian(part.unpack(), (radius + 1) / 2)[tuple((voxels - corner).T)]
     levels = 255 - np.searchsorted(np.quantile(density, np.arange(1, 256) / 256), density)
     return shrink(part, voxels - corner, levels.astype(np.uint8)).window(-corner, mask.shape) & swelling
-
-
-def _placed(part: BitMask, view: Box, shape: Shape) -> BitMask:
-    return part.window([-axis.start for axis in view], shape)
 
 
 def add_apart(mask: BitMask, extra: BitMask) -> BitMask:

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from skimage import morphology
+from skimage import measure, morphology
 
 from shapes import mask_pairs, masks
 from sheetlab.kernels.bits import BitMask
 from sheetlab.kernels.components import label
 from sheetlab.kernels.morphology import ball, box, dilate, disk, erode
-from sheetlab.kernels.topology import Topology
+from sheetlab.kernels.topology import Topology, euler_characteristics
 
 
 @given(mask_pairs())
@@ -22,6 +22,7 @@ def test_packed_algebra_is_numpys(pair):
         assert np.array_equal(packed.unpack(), plain)
         assert packed.count() == plain.sum()
     assert np.array_equal(p.points(), np.argwhere(a))
+    assert np.array_equal(p.at(np.argwhere(b)), a[b])
 
 
 def test_a_stored_threshold_does_not_exceed_itself():
@@ -71,6 +72,13 @@ def test_components_are_scipys(connectivity, pair):
         assert parts.box(n) == bounds
         assert np.array_equal(parts.cut_out(n).unpack(), labels[bounds] == n + 1)
         assert np.array_equal(parts.first_voxels[n], np.argwhere(labels == n + 1)[0])
+
+
+@given(masks)
+def test_each_components_euler_characteristic_is_scikit_images(mask):
+    labels, count = ndimage.label(mask)
+    expected = [measure.euler_number(labels == n + 1, connectivity=1) for n in range(min(count, 10))]
+    assert euler_characteristics(label(BitMask.pack(mask), 6))[:10].tolist() == expected
 
 
 @given(masks)

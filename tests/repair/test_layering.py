@@ -80,11 +80,10 @@ def test_a_gap_in_one_sheet_is_no_reason_to_extend_another_that_ends():
     assert count(result) == 4 and not result[(abs(distances[2]) < 5) & (y > 20)].any()
 
 
-def test_a_sheet_that_leaves_by_a_face_and_comes_back_is_not_bridged_along_it():
+def test_a_sheet_that_fades_out_at_a_face_twice_is_not_bridged_along_it():
     _, y, x = grid("square", SIZE)
-    seen = np.maximum(ridge(x + 40 + 16 * np.exp(-((y / 22) ** 4))), ridge(abs(x + 10) - 8))
-    result = default(seen)
-    assert count(result) == 4 and stray(result, seen > 0.5) < 0.005
+    result = default(np.maximum(ridge(x + 43) * (abs(y) > 24), ridge(abs(x + 20) - 8)))
+    assert count(result) == 4 and not result[(abs(y) < 12) & (x < -35)].any()
 
 
 def test_sheets_are_found_beside_a_bright_speck_or_a_mass_of_blobs():

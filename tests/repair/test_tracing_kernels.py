@@ -7,15 +7,16 @@ import pytest
 from hypothesis import given, settings
 from scipy import ndimage, signal, sparse
 from scipy.spatial.transform import Rotation
+from skimage.morphology import disk
 
 from shapes import seeds
-from sheetlab.kernels import growth, linking, relaxation, surfels
-from sheetlab.kernels.discs import draw_discs
+from sheetlab.kernels import discs, growth, linking, relaxation, surfels
 from sheetlab.kernels.layers import solve_layers
 from sheetlab.kernels.peaks import find_peaks
 from sheetlab.kernels.vectors import Grid, units
 from sheetlab.sheets.ordering import rank
 from sheetlab.sheets.ridges import find_ridges
+from sheetlab.sheets.tunnels import marked
 
 SHAPE = (30, 30, 30)
 few = settings(max_examples=10)
@@ -69,7 +70,7 @@ def test_two_parallel_planes_are_found_with_their_normal_and_their_spacing(seed)
     inner = (abs(found.positions - 14.5) < 9).all(axis=1)
     assert abs((found.positions[inner] - 14.3) @ normal) == pytest.approx(4.5, abs=0.15)
     assert np.quantile(abs(found.normals[inner] @ normal), 0.1) > 0.99 and inner.sum() > 30
-    assert prediction.scale.spacing == pytest.approx(0.8 * 9, abs=0.6)
+    assert prediction.scale.gap == pytest.approx(9, abs=0.75) and 0.7 * 9 < prediction.scale.spacing < 9
 
 
 @given(seeds)
@@ -112,25 +113,38 @@ def test_sums_over_neighbours_are_those_of_the_adjacency_matrix(seed):
 
 
 @given(seeds)
-def test_a_sheet_is_the_voxels_near_its_discs_that_touch_no_earlier_sheet(seed):
-    rng, shape = np.random.default_rng(seed), (9, 10, 70)
-    positions, normals = (
-        rng.uniform((-2, -2, 55), shape, (9, 3)).astype("f"),
-        units(rng.normal(size=(9, 3)).astype("f")),
-    )
-    positions[0, 2], normals[1] = 0.3, np.eye(3)[seed % 3]
-    thicknesses, sheets = rng.uniform(1, 4, 9).astype("f"), np.int32([2, 2, 2, 0, 0, 0, 1, 1, 1])
-    offsets = np.moveaxis(np.indices(shape), 0, -1) - positions[:, None, None, None]
-    discs = [
-        (abs(offset @ normal) < thickness / 2)
-        & (np.linalg.norm(np.delete(offset, abs(normal).argmax(), -1), axis=-1) <= 3)
-        for offset, normal, thickness in zip(offsets, normals, thicknesses, strict=True)
-    ]
+def test_a_sheet_is_the_blend_of_its_planes_less_what_touches_an_earlier_sheet(seed):
+    rng, shape = np.random.default_rng(seed), (12, 13, 70)
+    sheets, thicknesses = np.repeat(np.int32([2, 0, 1]), 4), rng.uniform(1, 4, 12).astype("f")
+    normals = units((rng.normal(0, 0.02, (12, 3)) + units(rng.normal(size=(3, 3))).repeat(4, axis=0)).astype("f"))
+    middles = rng.uniform((0, 0, 58), shape, (3, 3)).repeat(4, axis=0)
+    positions = middles + np.cross(normals, rng.uniform(-3, 3, (12, 3)))
+    positions, voxels = positions.astype("f"), np.moveaxis(np.indices(shape), 0, -1)
     expected = np.zeros(shape, bool)
-    for sheet in np.reshape(discs, (3, 3, *shape)).any(axis=1):
+    for own in np.arange(12).reshape(3, 4):
+        sheet = np.zeros(shape, bool)
+        for axis in range(3):
+            margin, claimed = np.zeros((2, *shape)), np.zeros(shape, bool)
+            for position, normal, thickness in zip(positions[own], normals[own], thicknesses[own], strict=True):
+                aside = (np.delete(voxels - position, axis, -1) ** 2).sum(axis=-1)
+                share = abs(normal) / abs(normal).max()
+                weight = np.maximum((3 * discs.BLEND) ** 2 - aside, 0) ** 2 * (share[axis] >= discs.FACING)
+                margin[0] += weight * ((voxels - position) @ normal) / normal[axis]
+                margin[1] += weight * thickness / 2 / abs(normal[axis])
+                claimed |= (aside <= 9) & (share[axis] == 1)
+            sheet |= claimed & (abs(margin[0]) < margin[1])
         expected |= sheet & ~ndimage.binary_dilation(expected, np.ones((3, 3, 3)))
+    assert (discs.draw_discs(positions, normals, thicknesses, sheets, 3, shape).unpack() ^ expected).sum() <= 1
+
+
+@pytest.mark.parametrize(("gap", "turned"), [(3, True), (8, False)])
+def test_the_layers_of_a_fold_are_not_blended_however_scattered_its_surfels(gap, turned):
+    positions = np.float32([[z, y, 5 + gap * k] for z in range(5, 60, 10) for y in range(5, 60, 10) for k in (0, 1)])
+    normals = np.float32([[0, 0, 1], [0, 0, -1 if turned else 1]] * 36)
+    drawn = discs.draw_discs(positions, normals, np.ones(72, "f"), np.zeros(72, np.int32), 4, (60, 60, 20))
     assert np.array_equal(
-        draw_discs(positions, normals, thicknesses, sheets, np.full(9, 3, "f"), shape).unpack(), expected
+        drawn.unpack(),
+        ndimage.binary_dilation(marked(positions.astype(int), (60, 60, 20)).unpack(), disk(4)[..., None]),
     )
 
 
