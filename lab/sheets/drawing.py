@@ -6,8 +6,7 @@ from ..kernels.bits import BitMask
 from ..kernels.components import label
 from ..kernels.discs import draw_discs
 from ..kernels.filters import Floats
-from ..kernels.surfels import averaged, outward_directions
-from ..kernels.vectors import lengths, units
+from ..kernels.surfels import averaged
 from .ridges import CLEAR
 from .tracing import Tracing
 
@@ -16,7 +15,7 @@ THINNEST = 2.0
 SMALLEST_SIDE = 12
 """A thinner volume has no room to trace in."""
 
-_PAST_THE_RIM = 1.8  # voxels
+_PAST_THE_RIM = 1.7  # voxels
 _RADIUS = 1.1  # strides, so that discs cover the place of a missing surfel
 _FEWEST_SEEN = 6  # surfels in a piece of the mask; one with fewer was cut off by another sheet
 
@@ -30,10 +29,7 @@ def draw(tracing: Tracing, thickness: float, clearance: float) -> BitMask:
     thicknesses = _thicknesses(tracing, thickness, clearance)
     radius = _RADIUS * tracing.scale.stride
     # On a rim, a disc would reach further than the sheet does.
-    outwards = outward_directions(surfels.positions, surfels.normals, tracing.neighbours)
-    centres = (
-        surfels.positions - np.float32(radius - _PAST_THE_RIM) * units(outwards) * (lengths(outwards) > 0.4)[:, None]
-    )
+    centres = surfels.positions - np.float32(radius - _PAST_THE_RIM) * tracing.ends
     ranks = np.argsort(np.argsort(-surfels.totals(surfels.strengths), kind="stable")).astype(np.int16)
     order = np.argsort(ranks[surfels.sheets], kind="stable")
     discs = centres.take(order, axis=0), surfels.normals.take(order, axis=0), thicknesses[order], surfels.sheets[order]

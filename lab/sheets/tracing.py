@@ -6,7 +6,7 @@ import numpy as np
 
 from ..kernels.bits import Mask, Probabilities, Shape
 from ..kernels.filters import Floats
-from ..kernels.surfels import MOST_NEIGHBOURS, neighbours_among
+from ..kernels.surfels import MOST_NEIGHBOURS, neighbours_among, outward_directions
 from ..kernels.vectors import Numbers, dots, lengths, units
 from .gaps import choose_sheets, fill_gaps
 from .layers import LayerField, Layering
@@ -19,6 +19,7 @@ _SURENESS = (0.3, 0.0)  # the sure joins come first, and sharpen the field for t
 _ALONG_THE_LAYERS = 0.75  # the cosine between a surfel and the field
 _ROUGHLY_ALONG = 0.45  # the same, against a coarse layering
 _LAYERED = 0.4  # of the surfels must be in pieces that agree with it
+_OPEN_EDGE = 0.4  # the length of a surfel's outward direction
 _LARGE_PIECE = 100  # clear surfels
 _OVERRULING = 0.7  # the strength from which a surfel is believed against the field, as on a tight fold
 
@@ -37,6 +38,8 @@ class Tracing:
     """For each surfel, whether it was placed from the layering, with no ridge of its sheet beside it."""
     room: Floats
     """For each surfel, the distance to the nearest other sheet, or infinity."""
+    ends: Floats
+    """For each surfel where its sheet ends in air, the way out; 0 for the others."""
 
 
 def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_area: int, stiffness: float) -> Tracing:
@@ -47,13 +50,24 @@ def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_a
         surfels, rim, field = _find_sheets(find_pieces(surfels, prediction), prediction, longest_gap, min_area)
     except _NothingLeft:
         none = surfels.take(np.empty(0, np.int64))
-        return Tracing(shape, scale, none, np.empty((0, MOST_NEIGHBOURS), np.int32), none.on_flank, none.strengths)
+        no_neighbours = np.empty((0, MOST_NEIGHBOURS), np.int32)
+        return Tracing(shape, scale, none, no_neighbours, none.on_flank, none.strengths, none.normals)
     surfels, neighbours, distances = fill_gaps(surfels, rim, field, prediction, longest_gap)
     surfels, room = refine(surfels, neighbours, prediction, stiffness)
     kept = np.flatnonzero(in_line(surfels, neighbours))
     neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
     surfels, interpolated = surfels.take(kept), distances[kept] > 1.5 * scale.stride
-    return Tracing(shape, scale, surfels, neighbours, interpolated, room[kept])
+    return Tracing(shape, scale, surfels, neighbours, interpolated, room[kept], _ends(surfels, neighbours, prediction))
+
+
+def _ends(surfels: Surfels, neighbours: Numbers, prediction: Prediction) -> Floats:
+    outwards = outward_directions(surfels.positions, surfels.normals, neighbours)
+    rim, ends = np.flatnonzero(lengths(outwards) > _OPEN_EDGE), np.zeros_like(outwards)
+    ways = units(outwards[rim])
+    # At a crease the surfels stop too, but the prediction goes on.
+    ahead = prediction.brightness.at(surfels.positions[rim] + prediction.scale.stride * ways)
+    ends[rim] = ways * (ahead < 0.5)[:, None]
+    return ends
 
 
 class _NothingLeft(Exception):

@@ -59,8 +59,7 @@ def check(name, damaged, truth, sheets):
     assert count(result) == sheets, name
     assert Topology(BitMask.pack(result)).betti == (sheets, 0, 0), name
     assert not (refitted & ~result).any(), name
-    # A crease is finer than the layer field, so its tip is drawn a few voxels out.
-    assert stray(truth, result) < 0.03 and stray(result, truth) < (0.13 if name == "V" else 0.07), name
+    assert stray(truth, result) < 0.03 and stray(result, truth) < 0.07, name
 
 
 @each_pose
