@@ -18,6 +18,7 @@ _CORNER_RIM = 0.85  # of a small sheet's rim must lie on the volume's faces
 _STRIP = 0.8  # a group with this share of its surfels on its rim is a strip, and no sheet
 _SMALL_PIECE = 0.12  # of the usual piece's area
 _PLY = 1.4  # least spacings, within which a small piece may be a ply of the sheet beside it
+_ECHO = 0.3  # the mean strength, below which a group may be an echo of the sheet beside it
 _FAINT = 0.3  # of the contrast: above it, the prediction says that something is there
 _STEP = 1.05  # strides between new surfels; any more, and two fronts could stop too far apart to be neighbours
 _ALONE = 11.0  # strides from anything that was seen, beyond which no layering supports a sheet
@@ -52,13 +53,19 @@ def choose_sheets(
     chosen |= cut_short & (support > CLEAR * sizes)
     chosen &= rim < _STRIP * sizes
 
+    lower, upper, gaps = surfels.stacked()
+
+    def share_against(others: Mask) -> Floats:
+        against = np.zeros(len(surfels), np.bool_)
+        for own, other in ((lower, upper), (upper, lower)):
+            against[own[(gaps < _PLY * scale.spacing) & others[other]]] = True
+        return surfels.totals(against) / sizes
+
+    # A faint ridge all along a clear one is its echo.
+    chosen &= (support > _ECHO * sizes) | (share_against(surfels.strengths > CLEAR) < 0.6)
     clear = surfels.totals(areas * (surfels.strengths > CLEAR))
     large = clear > min(min_area * scale.unit**2, _SMALL_PIECE * usual_piece)
-    lower, upper, gaps = surfels.stacked()
-    against = np.zeros(len(surfels), np.bool_)
-    for own, other in ((lower, upper), (upper, lower)):
-        against[own[(gaps < _PLY * scale.spacing) & chosen[surfels.sheets[other]]]] = True
-    chosen |= large & (surfels.totals(against) < 0.3 * sizes)
+    chosen |= large & (share_against(chosen[surfels.sheets]) < 0.3)
     numbers = np.full(surfels.count, -1, np.int32)
     numbers[np.flatnonzero(chosen)[np.argsort(levels[chosen], kind="stable")]] = np.arange(chosen.sum())
     return numbers
@@ -89,20 +96,22 @@ def fill_gaps(
     grown = Surfels(growth.positions, growth.normals, strengths, on_flank, lines, growth.sheets)
     # Fronts that meet may be well out of level.
     neighbours = neighbours_of(grown, prediction, depth=1.6)
-    supported = _supported(grown, growth, neighbours, prediction)
+    supported = _supported(grown, growth, neighbours, prediction, reach)
     open_edge = lengths(outward_directions(grown.positions, grown.normals, neighbours)) > 0.3
     kept = np.flatnonzero(_tidied(supported, growth.distances > 0, open_edge, neighbours))
     return grown.take(kept), neighbours_among(neighbours, kept, grown.normals, _CREASE), growth.distances[kept]
 
 
-def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: Prediction) -> Mask:
+def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: Prediction, reach: float) -> Mask:
     """What lies between two parts of a sheet, or inside the prediction, or on a short way to a face."""
     scale, new = prediction.scale, growth.distances > 0
+    # A front that runs along another sheet's ridge meets no air, and could go on for ever.
+    within_reach = growth.distances < reach + 2 * scale.stride
 
     def on_the_way_to(ends: Mask) -> Mask:
         # Fronts meet at once in a mere notch of a rim, and that must not raise a bump.
         slack = np.minimum(growth.distances / 2 - scale.stride, scale.stride)
-        left = left_after_walking(growth, neighbours, (growth.distances + slack) * ends)
+        left = left_after_walking(growth, neighbours, (growth.distances + slack) * (ends & within_reach))
         return np.asarray(left > np.maximum(_BULGE * growth.distances - 2 * scale.stride, 0))
 
     bridging = on_the_way_to(where_fronts_meet(growth, neighbours))

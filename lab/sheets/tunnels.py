@@ -16,7 +16,8 @@ from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
 
 _DEEPEST = 7  # erosions, past which all voxels count as equally deep
-_MOST_TUNNELS = 2000  # more take longer to locate than to look for everywhere
+_MOST_TUNNELS = 300  # that are located at once
+_CROWDED = 500  # voxels for each tunnel, below which they take longer to locate than to look for everywhere
 
 
 def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
@@ -160,8 +161,6 @@ def _fault_positions(mask: BitMask, radius: int) -> Indices:
     """Positions that include those of the cavities, and of the tunnels that a plug could close."""
     topology = Topology(mask)
     _, tunnels, cavities = topology.betti
-    if tunnels + cavities > _MOST_TUNNELS:
-        return mask.points()[::7]
     found = [cavity_positions(topology)] if cavities else []
     return np.concatenate([np.empty((0, 3), np.int64), *found, *_narrow_tunnels(mask, tunnels, 2 * radius + 12)])
 
@@ -174,7 +173,10 @@ def _narrow_tunnels(mask: BitMask, count: int, width: int) -> Iterator[Indices]:
     axis = int(np.argmax(mask.shape))
     if not count:
         return
-    if mask.shape[axis] <= 3 * width or mask.size < count * (3 * width) ** 3:
+    if mask.size < count * _CROWDED:
+        yield mask.points()[::7]
+        return
+    if mask.shape[axis] <= 3 * width or (count <= _MOST_TUNNELS and mask.size < count * (3 * width) ** 3):
         yield tunnel_positions(mask)
         return
     shape, step = np.array(mask.shape), np.eye(3, dtype=np.int64)[axis]

@@ -86,6 +86,11 @@ def test_a_sheet_that_fades_out_at_a_face_twice_is_not_bridged_along_it():
     assert count(result) == 4 and not result[(abs(y) < 12) & (x < -35)].any()
 
 
+def test_a_faint_echo_beside_a_clear_sheet_is_no_sheet():
+    _, distances = stack("tilted")
+    assert_whole(default(np.maximum(ridge(distances).max(axis=0), 0.3 * ridge(distances[3] - 7))), distances)
+
+
 def test_sheets_are_found_beside_a_bright_speck_or_a_mass_of_blobs():
     (z, y, x), distances = stack("tilted")
     seen = ridge(distances).max(axis=0)
