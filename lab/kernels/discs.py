@@ -167,6 +167,7 @@ def _settle(touched: Indices, steps: Indices, drawn: Words, near: Words, fresh: 
         drawn[i] |= word
         for turn in range(9):
             j = np.uint64(i + ((turn // 3 - 1) * steps[0] + (turn % 3 - 1) * steps[1] >> 6))
-            near[j - ONE] |= word << TOP
             near[j] |= word | word << ONE | word >> ONE
-            near[j + ONE] |= word >> TOP
+            if word << TOP | word >> TOP:
+                near[j - ONE] |= word << TOP
+                near[j + ONE] |= word >> TOP

@@ -4,11 +4,13 @@ A vector is a tuple, so it lives in registers; a slice of an array would be coun
 """
 
 import math
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .bits import Mask
 from .filters import Floats, kernel_input
 from .jit import helper, kernel
 
@@ -110,7 +112,13 @@ def _sample_all(grid: Grid, positions: Floats, values: Floats) -> None:
 
 def dots(a: Floats, b: Floats) -> Floats:
     """The dot product of each pair of rows."""
-    return np.asarray(np.einsum("ij,ij->i", a, b))
+    z, y, x = (a * b).T
+    return np.asarray(z + y + x)
+
+
+def any_in_row(table: Mask) -> Mask:
+    """`table.any(axis=1)`, which takes NumPy ten times as long when the rows are short."""
+    return np.asarray(reduce(np.logical_or, table.T))
 
 
 def lengths(vectors: Floats) -> Floats:

@@ -46,5 +46,5 @@ def _thicknesses(tracing: Tracing, thickness: float, clearance: float) -> Floats
     allowed = np.clip(tracing.room - clearance, 1, wanted).astype(np.float32)
     allowed = averaged(averaged(allowed, tracing.neighbours), tracing.neighbours)
     # The thinnest plane whose voxels join by faces is as thick as the sum of its normal's components.
-    watertight = abs(surfels.normals).sum(axis=1) + np.float32(0.15)
+    watertight = sum(abs(surfels.normals).T) + np.float32(0.15)
     return np.asarray(np.maximum(allowed, watertight))

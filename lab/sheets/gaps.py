@@ -7,7 +7,7 @@ from ..kernels.filters import Floats
 from ..kernels.growth import Growth, Guide, grow, left_after_walking, where_fronts_meet
 from ..kernels.relaxation import find_facing
 from ..kernels.surfels import connected, neighbours_among, outward_directions
-from ..kernels.vectors import Grid, Numbers, lengths, units
+from ..kernels.vectors import Grid, Numbers, any_in_row, lengths, units
 from .layers import LayerField
 from .pieces import Rims, neighbours_of
 from .ridges import CLEAR, Prediction, Surfels
@@ -47,7 +47,7 @@ def choose_sheets(
     coverage = np.minimum(surfels.totals(areas) / level_areas, 1)
     chosen = coverage > _COVERAGE * np.median(coverage[surfels.sheets])
 
-    near_face = _beyond(surfels.positions, prediction.shape, -3 * scale.stride - scale.thickness / 2).any(axis=1)
+    near_face = _near_a_face(surfels.positions, prediction.shape, 3 * scale.stride + scale.thickness / 2)
     sizes, rim, support = surfels.totals(), surfels.totals(rims.on_rim), surfels.totals(surfels.strengths)
     cut_short = surfels.totals(rims.on_rim & near_face) > _CORNER_RIM * rim
     chosen |= cut_short & (support > CLEAR * sizes)
@@ -76,6 +76,10 @@ def _beyond(positions: Floats, shape: Shape, margin: float) -> Numbers:
     return np.asarray((positions > np.subtract(shape, 1) + margin).astype(np.int32) - (positions < -margin))
 
 
+def _near_a_face(positions: Floats, shape: Shape, margin: float) -> Mask:
+    return any_in_row((positions < margin) | (positions > np.subtract(shape, 1 + margin, dtype=np.float32)))
+
+
 def fill_gaps(
     surfels: Surfels, rim: Mask, field: LayerField, prediction: Prediction, longest_gap: int
 ) -> tuple[Surfels, Numbers, Floats]:
@@ -87,7 +91,7 @@ def fill_gaps(
     near = Grid.of(_ALONE * scale.stride - field.distances_from(surfels.positions), field.spacing)
     guide = Guide(prediction.shape, field.channels, near, field.levels(surfels), prediction.brightness, _FAINT)
     # A sheet that ends at a face has left the volume, and is not looked for further along it.
-    at_face = _beyond(surfels.positions, prediction.shape, -_AT_A_FACE * scale.stride).any(axis=1)
+    at_face = _near_a_face(surfels.positions, prediction.shape, _AT_A_FACE * scale.stride)
     reaches = np.where(rim, np.where(at_face, min(reach, _TO_A_FACE * scale.stride), reach), -1).astype(np.float32)
     growth = grow(surfels.positions, surfels.normals, surfels.sheets, reaches, guide, _STEP * scale.stride)
     padding = (0, len(growth.positions) - len(surfels))
@@ -123,7 +127,7 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
         grown.positions, grown.normals, grown.sheets, prediction.shape, 3 * scale.stride, int(np.count_nonzero(~new))
     )
     # What is bright beside another sheet's clear ridge belongs to that sheet.
-    crowded = ((facing.gaps < _CROWDED * scale.spacing) & (grown.strengths[facing.partners] > CLEAR)).any(axis=1)
+    crowded = any_in_row((facing.gaps < _CROWDED * scale.spacing) & (grown.strengths[facing.partners] > CLEAR))
     bright = (prediction.brightness.at(grown.positions) > _FAINT) & ~crowded
     origins = grown.positions[growth.origins]
     faces = _beyond(grown.positions, prediction.shape, -1)
@@ -131,7 +135,7 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
     # A front that starts beside a face only runs along it.
     beside = faces == _beyond(origins, prediction.shape, -2 * scale.stride)
     far = growth.distances > 2.5 * scale.stride
-    leaving = (heading_out & ~(beside & far[:, None])).any(axis=1)
+    leaving = any_in_row(heading_out & ~(beside & far[:, None]))
     leaving &= (growth.air < allowed_air) & (~crowded | (growth.air < _TO_A_FACE * scale.stride))
     return np.asarray(~new | bridging | on_the_way_to(leaving) | (bright & (growth.air < allowed_air)))
 

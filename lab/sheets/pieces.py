@@ -85,7 +85,7 @@ def _oriented(surfels: Surfels, stride: int) -> Surfels:
     # Pieces vote in the boxes that they share. The larger boxes only decide for those that stand alone.
     for side, shift, weight in ((8, 0, 1), (8, 4, 1), (21, 7, 1e-2), (10**4, 0, 1e-6)):
         boxes = ((sample.positions / stride + shift) / side).astype(np.int64)
-        shape = (*(boxes.max(axis=0) + 1), 3)
+        shape = (*(column.max() + 1 for column in boxes.T), 3)
         columns = np.ravel_multi_index((*boxes.T[..., None], np.arange(3)), shape).ravel()
         entries = sample.normals.ravel(), (np.repeat(sample.sheets, 3), columns)
         sums = scipy.sparse.csr_array(entries, shape=(surfels.count, np.prod(shape)))

@@ -17,6 +17,7 @@ from ..kernels.words import Indices
 
 _DEEPEST = 7  # erosions, past which all voxels count as equally deep
 _MOST_TUNNELS = 300  # that are located at once
+_SMALL_BOX = 80**3  # voxels, which are mended as one spot
 _CROWDED = 500  # voxels for each tunnel, below which they take longer to locate than to look for everywhere
 
 
@@ -58,7 +59,9 @@ def _mend_in_spots(
     mask: BitMask, parts: BitMask, origin: Indices, probabilities: Probabilities, radius: int
 ) -> Iterator[Box]:
     """Plug the holes and cut the small handles of the faulty `parts`, in the mask itself. Yields where it changes."""
-    for low, high in _spots(_fault_positions(parts, radius), parts.shape, 3 * radius + 8):
+    whole = [(0 * origin, np.array(parts.shape))]
+    small = parts.size < _SMALL_BOX
+    for low, high in whole if small else _spots(_fault_positions(parts, radius), parts.shape, 3 * radius + 8):
         corner, shape = origin + low, (high - low).tolist()
         part = parts.window(low, shape) & mask.window(corner, shape)
         # A sheet that bulges out of the spot seems to have a hole there, so nothing is plugged at its sides.
@@ -67,9 +70,10 @@ def _mend_in_spots(
         after = add_apart(before, (_plugged(part, radius, inner) - part).pad((1, 1, 1)) - before)
         if found := _faulty(part | (after - before).window((1, 1, 1), shape), corner):
             part, start = found
-            cuts = label(_cuts(part, probabilities[_box(start, part.shape)]).window(corner - start, shape), 26)
             # A cut that reaches a side would only open a wider hole, unless the volume ends there.
-            inside = _all_but(cuts.shape, corner > 0, corner + shape < mask.shape)
+            inside = _all_but(shape, corner > 0, corner + shape < mask.shape)
+            sides = ~inside.window(start - corner, part.shape)
+            cuts = label(_cuts(part, probabilities[_box(start, part.shape)], sides).window(corner - start, shape), 26)
             after -= cuts.select(cuts.overlap(inside) == cuts.sizes).pad((1, 1, 1))
         if after != before:
             planes = BitMask(mask.words[corner[0] : corner[0] + shape[0]], mask.width)
@@ -102,7 +106,7 @@ def _spots(positions: Indices, shape: Shape, margin: int) -> Iterator[tuple[Indi
         yield np.maximum(own.min(axis=0) - margin, 0), np.minimum(own.max(axis=0) + margin + 1, shape)
 
 
-def _all_but(shape: Shape, before: Indices | Mask, after: Indices | Mask) -> BitMask:
+def _all_but(shape: Sequence[int], before: Indices | Mask, after: Indices | Mask) -> BitMask:
     """All of a volume but this many layers at the start and the end of each axis."""
     inner = ~BitMask.empty(np.maximum(np.subtract(shape, before) - after, 0))
     return inner.window(-before.astype(np.int64), shape)
@@ -131,8 +135,11 @@ def cavity_positions(topology: Topology) -> Indices:
     return topology.background.first_voxels[topology.is_cavity]
 
 
-def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
-    """The voxels left over when each component regrows, its most probable and deepest parts first."""
+def _cuts(mask: BitMask, probabilities: Probabilities, spared: BitMask | None = None) -> BitMask:
+    """The voxels left over when each component regrows, its most probable and deepest parts first.
+
+    What is to be `spared` goes before them all.
+    """
     core, voxels = mask, mask.points()
     # With more levels, the flood spends its time looking through empty ones.
     levels = (15 * np.clip(probabilities[tuple(voxels.T)], 0, 1)).astype(np.uint8)
@@ -140,6 +147,8 @@ def _cuts(mask: BitMask, probabilities: Probabilities) -> BitMask:
         if not (core := erode(core, ball(1))).any():
             break
         levels += core.at(voxels) * np.uint8(2)
+    if spared is not None:
+        levels[spared.at(voxels)] = 16 + 2 * _DEEPEST
     return mask - grow(label(mask, 6).first_voxels, voxels, levels, mask.shape)
 
 
