@@ -29,9 +29,9 @@ def stages(model: Model) -> None:
     probabilities, _ = simulate_case(SEED, SIZE, model=model)
     _, (first, second, third) = plt.subplots(1, 3, figsize=(10.5, 3.8), layout="constrained")
     show_components(first, probabilities > 0.5)
-    tracing = trace(probabilities, level=0.25, longest_gap=280, min_area=3000, stiffness=0.5)
+    tracing = trace(probabilities, level=0.2, longest_gap=280, min_area=3000, stiffness=0.5)
     positions = tracing.surfels.positions
-    near = abs(positions[:, 0] - SIZE // 2) < 1.7
+    near = abs(positions[:, 0] - SIZE // 2) <= tracing.scale.stride / 2
     second.imshow(probabilities[SIZE // 2], cmap="Greys", vmax=3)
     colours = np.where(tracing.interpolated[near], COLOURS[5], COLOURS[0])
     second.scatter(positions[near, 2], positions[near, 1], s=5, c=colours)

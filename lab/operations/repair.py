@@ -34,7 +34,7 @@ def _drawn(traced: Tracing | BitMask, thickness: float, clearance: float) -> Bit
 @operation(reach="window", separates=True, stages=(_traced, _drawn))
 def refit_sheets(
     probabilities: Probabilities,
-    level: Annotated[float, Range(0, 1, search=(0.1, 0.5), step=0.05)] = 0.25,
+    level: Annotated[float, Range(0, 1, search=(0.1, 0.5), step=0.05)] = 0.2,
     thickness: Annotated[float, Range(THINNEST, 16, search=(2.4, 7), step=0.2)] = 3.0,
     clearance: Annotated[float, Range(0, 16, search=(2, 7), step=1)] = 5.0,
     stiffness: Annotated[float, Range(0.01, 100, search=(0.1, 2), step=0.1)] = 0.5,

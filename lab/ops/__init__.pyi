@@ -654,7 +654,7 @@ def aggressive_connection(
 
 def refit_sheets(
     probabilities: ArrayLike,
-    level: float = 0.25,
+    level: float = 0.2,
     thickness: float = 3.0,
     clearance: float = 5.0,
     stiffness: float = 0.5,
