@@ -11,6 +11,8 @@ from scipy import ndimage
 
 import sheetlab
 from shapes import random_mask, seeds, shapes
+from sheetlab.kernels.bits import BitMask
+from sheetlab.kernels.topology import Topology
 
 
 def tiles(mask):
@@ -66,6 +68,19 @@ def test_a_hole_is_plugged_along_the_sheet_and_nothing_is_cut(pose):
     result = run("repair_tunnels", holed)
     assert betti(result) == (1, 0, 0)
     assert (result >= holed).all() and stray(result, slab(x)) == 0
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_faults_far_apart_in_a_large_volume_are_each_mended_where_they_are(tiled):
+    z, y, x = grid("tilted", 176)
+    sheets = slab(abs(x - 14 * np.sin(y / 25)) - 30)
+    holes = (np.hypot(z + 55, y - 50) < 4) | (np.hypot(z - 50, y + 55) < 1.5)
+    handle = (np.hypot(np.hypot(z - 40, x - 30) - 20, y) < 1.6) & (x > 30)
+    mask = (sheets & ~holes) | handle
+    assert Topology(BitMask.pack(mask)).betti == (2, 5, 0)
+    result = run("repair_tunnels", mask, np.where(sheets, 0.9, 0.6) * mask, tiles=tiled)
+    assert Topology(BitMask.pack(result)).betti == (2, 0, 0)
+    assert 0 < (mask & ~result).sum() == (handle & ~result).sum() < 30 and stray(result, sheets | handle) == 0
 
 
 def test_a_loop_is_cut_where_probability_is_weakest():
