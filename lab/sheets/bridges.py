@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from ..kernels.bits import BitMask, Mask
 from ..kernels.components import label
 from ..kernels.morphology import ball, dilate
@@ -43,7 +44,12 @@ class Bridge:
 def cut_bridges(mask: BitMask) -> tuple[BitMask, list[Bridge]]:
     """The mask without its bridges, and those bridges."""
     bridges, seams = [], np.array([axis.stop for axis in next(tiles(mask.shape))])
-    for position in small_loops(mask, of_background=True)[:_MOST_PLACES]:
+    if len(places := small_loops(mask, of_background=True)) > _MOST_PLACES:
+        raise InputError(
+            f"its sheets may be bridged in {len(places):,} places, and the limit is {_MOST_PLACES:,}; "
+            "this is noise or a rough prediction, not a label"
+        )
+    for position in places:
         for reach in _REACHES:
             corner, size = position - reach, (2 * reach + 1,) * 3
             while found := _bridges_in(mask.window(corner, size)):

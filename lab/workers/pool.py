@@ -1,6 +1,7 @@
 """Running one function on many cases, what every kind of pool takes and gives back, and sizing one."""
 
 import math
+import re
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -127,7 +128,9 @@ class CasesFailed(SheetlabError):
     def of(failures: Mapping[Any, Failure], results: Mapping[Any, Any]) -> "CasesFailed":
         lines = []
         for case, failure in failures.items():
-            names_its_case = failure.kind == "input" and str(case) in failure.message
+            # As a file's name or after "case", for an id such as "a" or "1" stands in many a sentence.
+            named = rf"(^|[/\\]|case '?){re.escape(str(case))}(?![\w-])"
+            names_its_case = failure.kind == "input" and re.search(named, failure.message)
             lines.append(failure.message if names_its_case else f"case {case}: {failure.message}")
         if len(lines) > _MOST_LISTED:
             lines[_MOST_LISTED:] = [f"These failed too: {', '.join(map(str, list(failures)[_MOST_LISTED:]))}"]

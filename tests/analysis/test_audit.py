@@ -170,6 +170,12 @@ def test_instance_labels_say_which_sheets_touch(tmp_path):
     assert contacts[2, 300] and all(betti(mended == value) == (1, 0, 0) for value in (2, 5, 6, 300))
 
 
+def test_noise_is_refused_by_name_and_not_searched_in_part(tmp_path):
+    np.save(tmp_path / "a.npy", (np.random.default_rng(0).random((80, 80, 80)) < 0.2).astype(np.uint8))
+    with pytest.raises(InputError, match=r"^case a: .*the limit is 2,000"):
+        sheetlab.audit(tmp_path / "a.npy", workers=0)
+
+
 def test_values_that_could_mean_two_things_are_refused(tmp_path):
     holed = sheet() & ~hole(2)
     mended, label = audit(tmp_path, holed * np.uint8(255))
