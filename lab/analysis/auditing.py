@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box
+from ..kernels.boxes import corner_of
 from ..kernels.components import label as find_components
 from ..kernels.morphology import box, dilate
 from ..kernels.topology import Topology, tiles
@@ -157,9 +158,7 @@ def _part(sheets: Label, one: int, other: int, within: Box) -> Iterator[LabelFau
         low = np.maximum(place.min(axis=0) - _MARGIN, 0)
         near = view[tuple(map(slice, low, place.max(axis=0) + _MARGIN + 1))]
         lost = part_sheets(BitMask.pack(near == one), BitMask.pack(near == other), marked(place - low, near.shape))
-        fault = LabelFault.among(
-            "contact", place + np.array([axis.start for axis in within]), repairable=lost is not None
-        )
+        fault = LabelFault.among("contact", place + np.array(corner_of(within)), repairable=lost is not None)
         if lost is not None:
             near[lost.unpack()] = 0
         yield replace(fault, sheets=(one, other), voxels=fault.voxels if lost is None else lost.count())

@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from ..io.claim import Claim, Kind, claim_folder
 from ..io.files import PathLike
 from ..kernels.bits import BitMask, Probabilities
+from ..kernels.boxes import corner_of, whole
 from ..registry.modules import package_version
 from ..scroll.apply import open_job
 from ..scroll.cubes import read_whole
-from ..scroll.grid import Index, corner_of, whole
+from ..scroll.grid import Index
 from ..scroll.output import write_ids_in_blocks
 from ..scroll.passes import without_kaggle
 from ..scroll.source import Options, Source

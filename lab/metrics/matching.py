@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ..kernels.bits import Box, Mask
+from ..kernels.boxes import corner_of
 from ..kernels.components import Components
 from ..kernels.threads import cached
 from ..kernels.topology import Topology
@@ -98,7 +99,7 @@ def unmatched_features(matching: Matching, dimension: int, tile: Box) -> Iterato
     """The features of both sides that have no partner, placed in the volume that `tile` is part of."""
     sides: dict[Side, Topology] = {"prediction": matching.predicted, "label": matching.label}
     for name, side in sides.items():
-        positions = _unmatched_positions(matching, side, dimension) + [axis.start for axis in tile]
+        positions = _unmatched_positions(matching, side, dimension) + corner_of(tile)
         yield from (Feature(dimension, name, (z, y, x)) for z, y, x in positions.tolist())
 
 

@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..io.claim import Claim
 from ..io.identity import digest
 from ..kernels.bits import BitMask, Mask, Shape
+from ..kernels.boxes import corner_of, grown
 from ..kernels.components import Connectivity
 from ..registry.modules import package_digest
 from ..registry.operation import Selection
@@ -24,7 +25,7 @@ from ..volumes.transport import trim_cache
 from ..workers.pool import TaskStream, open_pool, timeout_for
 from .chunks import Chunks, present_in
 from .components import SelectedFiles, join_selection, link_block
-from .grid import WINDOW, Grid, Index, flagged, grown, turns
+from .grid import WINDOW, Grid, Index, flagged, turns
 from .passes import Pass, Work, divide
 from .seams import Window, save_changed, stitch_window
 from .source import Source
@@ -133,7 +134,7 @@ class BlockJob:
             if part.kind == "selection":
                 progress, before = self._decide(part, progress, scratch, f"{title}, joining")
             layouts[1:] = [progress.layout]
-        corner = [axis.start for axis in self.source.region]
+        corner = corner_of(self.source.region)
         first, last = (replace(layout, grid=layout.grid.shifted(corner)) for layout in layouts)
         return StoredMask(files, last), StoredMask(predicted, first)
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..io.identity import digest, signature
 from ..kernels.bits import Box, Mask
+from ..kernels.boxes import box_between, common, corner_of, hull, is_empty, whole
 from ..volumes.stores import Store
 from ..volumes.transport import list_keys
-from .grid import Grid, box_between, common, corner_of, hull, is_empty, whole
+from .grid import Grid
 
 _KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)", re.ASCII)
 _ABSENT = 2**64 - 1  # a chunk's offset in a shard's index

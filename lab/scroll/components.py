@@ -18,10 +18,11 @@ import scipy
 from numpy.typing import NDArray
 
 from ..kernels.bits import BitMask, Box, Mask, Shape
+from ..kernels.boxes import box_between, corner_of, shape_of
 from ..kernels.components import Components, Connectivity, faces_touched, label
 from ..kernels.words import Indices
 from ..registry.operation import Selection
-from .grid import Index, box_between, corner_of, shape_of
+from .grid import Index
 from .workspace import Arrays, Block, Fill, Layout, Progress, Scratch, Summary
 
 _MOST_AXES = {6: 1, 18: 2, 26: 3}

@@ -13,13 +13,14 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box, Probabilities
+from ..kernels.boxes import box_between, corner_of, moved, shape_of, whole
 from ..morphology.features import Effect
 from ..strategy.cache import StepCache
 from ..strategy.chain import Strategy
 from ..volumes.fusion import Fusion
 from ..workers.pool import TaskStream, open_pool, timeout_for
 from .chunks import Chunks
-from .grid import CUBE, Grid, box_between, corner_of, moved, shape_of, whole
+from .grid import CUBE, Grid
 from .source import Reading, Source
 
 SIDE = 256

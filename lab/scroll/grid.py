@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box, Mask, Shape
+from ..kernels.boxes import box_between, whole
 from ..kernels.words import Indices
 from ..volumes.stored import shape_text
 
@@ -29,28 +30,6 @@ RegionLike = str | Sequence[slice] | Sequence[Sequence[int]]
 """`"Z0:Z1,Y0:Y1,X0:X1"`, three slices, or three (start, stop) pairs."""
 
 _SPAN = re.compile(r"\s*(\d*)\s*:\s*(\d*)\s*", re.ASCII)
-
-
-def box_between(start: Iterable[int], stop: Iterable[int]) -> Box:
-    z, y, x = (slice(int(low), int(high)) for low, high in zip(start, stop, strict=True))
-    return z, y, x
-
-
-def corner_of(box: Box) -> Index:
-    return box[0].start, box[1].start, box[2].start
-
-
-def shape_of(box: Box) -> Shape:
-    z, y, x = (axis.stop - axis.start for axis in box)
-    return z, y, x
-
-
-def is_empty(box: Box) -> bool:
-    return min(shape_of(box)) <= 0
-
-
-def whole(shape: Sequence[int]) -> Box:
-    return box_between((0, 0, 0), shape)
 
 
 def region_box(region: RegionLike | None, shape: Shape) -> Box:
@@ -78,37 +57,12 @@ def _ends(span: Any) -> Any:
     return (span.start, span.stop) if isinstance(span, slice) and span.step in (None, 1) else span
 
 
-def moved(box: Box, step: Sequence[int]) -> Box:
-    z, y, x = (slice(axis.start + by, axis.stop + by) for axis, by in zip(box, step, strict=True))
-    return z, y, x
-
-
-def relative(box: Box, frame: Box) -> Box:
-    """`box` as an index into an array that holds `frame`."""
-    return moved(box, [-start for start in corner_of(frame)])
-
-
-def grown(box: Box, margin: int, within: Shape) -> Box:
-    z, y, x = (slice(axis.start - margin, axis.stop + margin) for axis in box)
-    return common((z, y, x), whole(within))
-
-
 def box_around(mask: BitMask) -> Box:
     """The smallest box that holds a mask, which must not be empty."""
     planes, plane = mask.words.any(axis=(1, 2)), np.bitwise_or.reduce(mask.words, axis=0, keepdims=True)
     columns = BitMask(np.bitwise_or.reduce(plane, axis=1, keepdims=True), mask.width).unpack()
     places = [np.flatnonzero(used) for used in (planes, plane.any(axis=2), columns)]
     return box_between([place[0] for place in places], [place[-1] + 1 for place in places])
-
-
-def hull(boxes: Sequence[Box]) -> Box:
-    z, y, x = (slice(min(a.start for a in axes), max(a.stop for a in axes)) for axes in zip(*boxes, strict=True))
-    return z, y, x
-
-
-def common(first: Box, second: Box) -> Box:
-    z, y, x = (slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
-    return z, y, x
 
 
 @dataclass(frozen=True)

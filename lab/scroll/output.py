@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..kernels.bits import BitMask, Box, Mask
+from ..kernels.boxes import common, corner_of, grown, relative
 from ..kernels.components import label
 from ..kernels.words import Indices
 from ..morphology.features import SOLID_REACH, Effect, solid_parts
@@ -15,7 +16,7 @@ from ..sheets import table
 from ..volumes import pyramid
 from .apply import BlockJob
 from .components import describe_open, join
-from .grid import Grid, Index, common, corner_of, flagged, grown, relative
+from .grid import Grid, Index, flagged
 from .source import Source
 from .workspace import Fill, Layout, MaskFiles, Progress, Scratch, StoredMask, Summary
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box, Probabilities
+from ..kernels.boxes import common, corner_of, grown, hull, is_empty, moved, relative, shape_of, whole
 from ..registry.operation import Selection
 from ..strategy.chain import State, Step, Strategy, run_chain
 from . import grid
 from .components import SelectedFiles, cropped, label_block, summarise
-from .grid import Index, box_around, common, corner_of, grown, hull, is_empty, moved, relative, shape_of, whole
+from .grid import Index, box_around
 from .seams import clear_of_faces, sure_outside, with_changes
 from .source import Reading, Source
 from .workspace import Block, Fill, MaskFiles, Scratch, Summary

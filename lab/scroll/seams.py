@@ -15,11 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.bits import BitMask, Box, Mask, Probabilities
+from ..kernels.boxes import box_between, common, corner_of, relative, shape_of
 from ..kernels.components import Components, contingency, label
 from ..kernels.confidence import DIRECTIONS
 from ..kernels.words import Indices
 from ..sheets.tunnels import marked
-from .grid import Index, box_between, common, corner_of, relative, shape_of
+from .grid import Index
 from .workspace import Block, MaskFiles, Summary
 
 _LARGEST_SLIVER = 1000  # voxels

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from ..errors import InputError, remedying
 from ..io.files import PathLike
 from ..kernels.bits import BitMask, Box, Mask, Probabilities, Shape
+from ..kernels.boxes import box_between, common, corner_of, is_empty, moved, relative, shape_of
 from ..volumes import encoding as values
 from ..volumes.fusion import Fusion
 from ..volumes.pyramid import Frame, frame_of
@@ -26,19 +27,7 @@ from ..volumes.stored import Axes, Url, path_or_url, shape_text
 from ..volumes.stores import Store, check_chunks
 from ..workers.pool import TaskStream
 from .chunks import Chunks, list_chunks
-from .grid import (
-    CUBE,
-    Grid,
-    RegionLike,
-    box_between,
-    common,
-    corner_of,
-    is_empty,
-    moved,
-    region_box,
-    relative,
-    shape_of,
-)
+from .grid import CUBE, Grid, RegionLike, region_box
 
 T = TypeVar("T")
 

@@ -21,7 +21,8 @@ from ..errors import InputError, SheetlabError
 from ..io.claim import Claim
 from ..io.files import replacing, write_text
 from ..kernels.bits import BitMask, Box, Mask, Shape
-from .grid import Grid, Index, box_around, box_between, common, corner_of, is_empty, relative, shape_of
+from ..kernels.boxes import box_between, common, corner_of, is_empty, relative, shape_of
+from .grid import Grid, Index, box_around
 
 Arrays = Callable[[str], NDArray[Any]]
 """Gives a file's array by name, and decompresses no other."""

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..kernels.bits import BitMask
+from ..kernels.boxes import corner_of
 from ..kernels.components import Components, faces_touched, label
 from ..kernels.morphology import ball, box, dilate, erode
 from ..kernels.topology import Topology, tiles
@@ -142,7 +143,7 @@ def _deeper_plugs(surface: BitMask, barred: BitMask, plugs: BitMask) -> BitMask:
     """A thin plug leaves a pit, and the score counts a tunnel wherever a face of its tiles cuts through that."""
     deeper, near = BitMask.empty(surface.shape), label(dilate(plugs, box(_NEAR, _NEAR, _NEAR)), 26)
     for tile in tiles(surface.shape):
-        part, corner = surface.crop(tile), np.array([axis.start for axis in tile])
+        part, corner = surface.crop(tile), np.array(corner_of(tile))
         if Topology(part).betti[1]:
             rims = tunnel_positions(part)
             for plug in _plugs(part, barred.crop(tile), rims[near.at(rims + corner) >= 0]):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..io.tables import write_table
 from ..kernels.bits import BitMask, Box, Probabilities, Shape
+from ..kernels.boxes import corner_of
 from ..kernels.components import Components, label
 from ..kernels.confidence import DIRECTIONS, mean_probabilities
 from ..kernels.morphology import ball, dilate
@@ -77,7 +78,7 @@ def measure(
     rows[:, _PROBABILITY] = np.rint(mean_probabilities(parts, own_probabilities) * parts.sizes * _FIXED_POINT)
 
     # Crofton's formula: an area follows from how often lines in all directions leave the mask.
-    background, start, middle = ~mask, np.array([axis.start for axis in block]), own
+    background, start, middle = ~mask, np.array(corner_of(block)), own
     for step in (*DIRECTIONS, *-DIRECTIONS):
         axes = int(np.count_nonzero(step))
         leaving = background.window(start + step, own.shape)

@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from ..kernels.bits import BitMask, Box, Mask, Probabilities, Shape
+from ..kernels.boxes import box_between, common, corner_of, is_empty, shape_of
 from ..kernels.components import label
 from ..kernels.filters import gaussian
 from ..kernels.flooding import grow, shrink
@@ -36,20 +37,20 @@ def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
 def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[Box]) -> BitMask:
     """Leave no tunnel and no cavity in any of the boxes, without joining two 26-connected components."""
     # Most faults are small, and are mended where they are. Small boxes go first, since they are quicker to search.
-    ordered, waiting = sorted(boxes, key=lambda view: math.prod(axis.stop - axis.start for axis in view)), []
+    ordered, waiting = sorted(boxes, key=lambda view: math.prod(shape_of(view))), []
     for number, view in enumerate(ordered):
-        if found := _faulty(mask.crop(view), _corner(view), radius + 1):
+        if found := _faulty(mask.crop(view), corner_of(view), radius + 1):
             mask = mask.copy()
             for changed in _mend_in_spots(mask, *found, probabilities, radius):
-                waiting += [other for other in ordered[:number] if _overlap(other, changed)]
+                waiting += [other for other in ordered[:number] if not is_empty(common(other, changed))]
             waiting.append(view)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
     waiting = [view for view in reversed(ordered) if view in waiting]
     while waiting:
         view = waiting.pop(0)
-        if found := _faulty(mask.crop(view), _corner(view)):
+        if found := _faulty(mask.crop(view), corner_of(view)):
             parts, corner = found
-            cuts = _cuts(parts, probabilities[_box(corner, parts.shape)]).window(-corner, mask.shape)
+            cuts = _cuts(parts, probabilities[box_between(corner, corner + parts.shape)]).window(-corner, mask.shape)
             mask -= cuts
             waiting += [other for other in boxes if other not in waiting and other != view and cuts.crop(other).any()]
     return mask
@@ -73,25 +74,15 @@ def _mend_in_spots(
             # A cut that reaches a side would only open a wider hole, unless the volume ends there.
             inside = _all_but(shape, corner > 0, corner + shape < mask.shape)
             sides = ~inside.window(start - corner, part.shape)
-            cuts = label(_cuts(part, probabilities[_box(start, part.shape)], sides).window(corner - start, shape), 26)
+            cuts = label(
+                _cuts(part, probabilities[box_between(start, start + part.shape)], sides).window(corner - start, shape),
+                26,
+            )
             after -= cuts.select(cuts.overlap(inside) == cuts.sizes).pad((1, 1, 1))
         if after != before:
             planes = BitMask(mask.words[corner[0] : corner[0] + shape[0]], mask.width)
             planes.words[:] ^= (after ^ before).window((1, 1 - corner[1], 1 - corner[2]), planes.shape).words
-            yield _box(corner, shape)
-
-
-def _corner(box: Box) -> Indices:
-    return np.array([axis.start for axis in box])
-
-
-def _box(corner: Indices, shape: Sequence[int]) -> Box:
-    z, y, x = map(slice, corner.tolist(), (corner + shape).tolist())
-    return z, y, x
-
-
-def _overlap(one: Box, other: Box) -> bool:
-    return all(a.start < b.stop and b.start < a.stop for a, b in zip(one, other, strict=True))
+            yield box_between(corner, corner + shape)
 
 
 def _spots(positions: Indices, shape: Shape, margin: int) -> Iterator[tuple[Indices, Indices]]:
@@ -112,7 +103,7 @@ def _all_but(shape: Sequence[int], before: Indices | Mask, after: Indices | Mask
     return inner.window(-before.astype(np.int64), shape)
 
 
-def _faulty(mask: BitMask, corner: Indices, margin: int = 0) -> tuple[BitMask, Indices] | None:
+def _faulty(mask: BitMask, corner: Sequence[int] | Indices, margin: int = 0) -> tuple[BitMask, Indices] | None:
     """The 6-connected components that have a tunnel or a cavity, in a box with a `margin`, and where that box starts.
 
     `corner` is where the mask starts.
@@ -127,7 +118,7 @@ def _faulty(mask: BitMask, corner: Indices, margin: int = 0) -> tuple[BitMask, I
         chosen[parts.at(cavity_positions(topology) - np.array([1, 0, 0]))] = True
     low = np.maximum(parts.boxes[chosen, 0].min(axis=0) - margin, 0)
     high = np.minimum(parts.boxes[chosen, 1].max(axis=0) + margin, mask.shape)
-    return parts.select(chosen).window(low, high - low), corner + low
+    return parts.select(chosen).window(low, high - low), low + corner
 
 
 def cavity_positions(topology: Topology) -> Indices:
