@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .jit import kernel
 from .threads import for_each_slab
-from .words import FULL, ZERO, Indices, Words, across, lowest_bit, popcount, trailing_zeros
+from .words import FULL, ZERO, Indices, Words, across, is_set, lowest_bit, popcount, trailing_zeros
 
 Shape: TypeAlias = tuple[int, int, int]
 Box: TypeAlias = tuple[slice, slice, slice]
@@ -82,9 +82,8 @@ class BitMask:
         return _points(self.words, np.empty((self.count(), 3), np.int64))
 
     def at(self, points: Indices) -> Mask:
-        """Whether each (z, y, x) is set."""
-        z, y, x = points.T
-        return np.asarray(self.words.view(np.uint8)[z, y, x >> 3] >> (x & 7).astype(np.uint8) & 1).view(np.bool_)
+        """Whether each (z, y, x) is set. They must lie inside the volume."""
+        return _at(self.words, np.ascontiguousarray(points, np.int64), np.empty(len(points), np.bool_))
 
     def copy(self) -> "BitMask":
         return BitMask(self.words.copy(), self.width)
@@ -156,6 +155,13 @@ def _points(words: Words, points: Indices) -> Indices:
                     found += 1
                     word ^= lowest_bit(word)
     return points
+
+
+@kernel
+def _at(words: Words, points: Indices, found: Mask) -> Mask:
+    for i in range(len(points)):
+        found[i] = is_set(words, points[i, 0], points[i, 1], points[i, 2])
+    return found
 
 
 @kernel

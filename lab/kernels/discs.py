@@ -5,6 +5,7 @@ of the surfels round it. The plain union of their discs would ripple, and a ripp
 """
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from .bits import BitMask, Shape
 from .filters import Floats
 from .jit import helper, kernel
+from .threads import call_in_threads
 from .vectors import Numbers
 from .words import ONE, TOP, Indices, Words
 
@@ -38,6 +40,12 @@ class _Maps(NamedTuple):
     sums: Floats
     """Four tables a block: the weights, the weighted heights and half thicknesses, and the claims."""
 
+    @classmethod
+    def empty(cls, shape: Shape, blocks: int) -> "_Maps":
+        heads = np.zeros(6 * max(shape[:2]) * (max(shape[1:]) // _BLOCK + 1), np.int32)
+        links, levels = np.empty((blocks, 5), np.int32), np.empty(blocks, np.float32)
+        return cls(heads, links, levels, np.zeros(4 * _BLOCK * blocks, np.float32))
+
 
 def draw_discs(
     positions: Floats, normals: Floats, thicknesses: Floats, sheets: Numbers, radius: float, shape: Shape
@@ -47,27 +55,37 @@ def draw_discs(
     Each sheet's surfels follow each other. A voxel that would touch an earlier sheet, even at a corner, is left out.
     """
     # With a word of margin all round, a voxel's neighbours need no test.
-    words = np.zeros((3, *np.add(BitMask.empty(shape).words.shape, 2)), np.uint64)
-    drawn, near, fresh = words.reshape(3, -1)
+    words = np.zeros((2, *np.add(BitMask.empty(shape).words.shape, 2)), np.uint64)
+    drawn, near = words.reshape(2, -1)
     steps, sizes = np.array([8 * words.strides[1], 8 * words.strides[2], 1]), np.array(shape)
-    reach, touched = BLEND * radius, np.empty(len(drawn) + 1, np.int64)
-    spare = int(3 * (2 * reach + 1) * (2 * reach / _BLOCK + 2)) + 1  # the blocks that one surfel can need
-    capacity = 8 * np.bincount(sheets).max(initial=0) + 2 * spare
-    places = 6 * max(shape[:2]) * (max(shape[1:]) // _BLOCK + 1)
-    tables = (
-        np.empty((capacity, 5), np.int32),
-        np.empty(capacity, np.float32),
-        np.zeros(4 * _BLOCK * capacity, np.float32),
-    )
-    maps = _Maps(np.zeros(places, np.int32), *tables)
     bounds = [0, *(np.flatnonzero(np.diff(sheets)) + 1).tolist(), len(sheets)]
-    for start, stop in pairwise(bounds):
+    spare = int(3 * (2 * BLEND * radius + 1) * (2 * BLEND * radius / _BLOCK + 2)) + 1  # what one surfel can need
+    capacity = 8 * np.diff(bounds).max() + 2 * spare
+    idle: list[tuple[_Maps, Words, Indices]] = []  # scratch, which each sheet leaves as it found it
+
+    def draw_alone(start: int, stop: int) -> tuple[Indices, Words]:
+        """The words that a sheet has voxels in, and those voxels."""
+        try:
+            maps, fresh, touched = idle.pop()
+        except IndexError:
+            maps, fresh, touched = (
+                _Maps.empty(shape, capacity),
+                np.zeros(len(drawn), np.uint64),
+                np.empty(len(drawn) + 1, int),
+            )
         count = 0
         while start < stop:  # once, unless the surfels lie so scattered that the blocks run out
             own = positions[start:stop], normals[start:stop], thicknesses[start:stop]
             done, blocks = _blend(*own, np.float32(radius), sizes, maps, capacity - spare)
             start, count = start + done, _fill_columns(maps, blocks, sizes, steps, fresh, touched, count)
-        _settle(touched[:count], steps, drawn, near, fresh)
+        places = touched[:count].copy()
+        voxels, fresh[places] = fresh[places], 0
+        idle.append((maps, fresh, touched))
+        return places, voxels
+
+    calls = (partial(draw_alone, *span) for span in pairwise(bounds))
+    for places, voxels in call_in_threads(*calls, voxels=math.prod(shape)):
+        _settle(places, voxels, steps, drawn, near)
     return BitMask(words[0, 1:-1, 1:-1, 1:-1].copy(), shape[2])
 
 
@@ -158,12 +176,12 @@ def _fill_columns(
 
 
 @kernel
-def _settle(touched: Indices, steps: Indices, drawn: Words, near: Words, fresh: Words) -> None:
-    """Move a finished sheet from `fresh` to `drawn`, less what is `near` the others, and mark what is near it."""
-    for i in touched:
-        fresh[np.uint64(i)] &= ~near[np.uint64(i)]
-    for i in touched:
-        word, fresh[i] = fresh[i], 0
+def _settle(places: Indices, voxels: Words, steps: Indices, drawn: Words, near: Words) -> None:
+    """Add a sheet to `drawn`, less what is `near` the others, and mark what is near it."""
+    for k in range(len(places)):
+        voxels[k] &= ~near[np.uint64(places[k])]
+    for k in range(len(places)):
+        i, word = places[k], voxels[k]
         drawn[i] |= word
         for turn in range(9):
             j = np.uint64(i + ((turn // 3 - 1) * steps[0] + (turn % 3 - 1) * steps[1] >> 6))

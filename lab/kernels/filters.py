@@ -3,18 +3,22 @@
 A voxel's arithmetic does not depend on where it lies, so a block with its halo gives the whole volume's very bits.
 """
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .bits import Shape
+from .bits import Mask, Shape
 from .jit import helper, kernel
 
 Floats: TypeAlias = NDArray[np.float32]
+_Line: TypeAlias = tuple[int, int, int, int]
+"""Through a flat array: its start, its step, its length, and a place on it."""
 
 _SUM, _MAX, _MIN = range(3)
+_AT_ONCE = 3  # pairs of a sum's terms that one loop takes; that is all of them at a sigma of 1
 _ALL = slice(None)
 
 # One float64 constant would halve the width of every vector.
@@ -34,10 +38,12 @@ def gaussian_radius(sigma: float) -> int:
     return int(3 * sigma + 0.5)
 
 
-def gaussian(volume: NDArray[np.generic], sigma: float | Sequence[float], planes: slice = _ALL) -> Floats:
+def gaussian(
+    volume: NDArray[np.generic], sigma: float | Sequence[float], planes: slice = _ALL, rows: Mask | None = None
+) -> Floats:
     """SciPy's `gaussian_filter(volume, sigma, mode="nearest", truncate=3)[planes]` in float32, for adjacent planes.
 
-    `sigma` may be (z, y, x).
+    `sigma` may be (z, y, x). If only some `rows` of those planes are wanted, the others are left unset.
     """
     sigmas = np.broadcast_to(sigma, 3).tolist()
     radii = z, y, x = tuple(map(gaussian_radius, sigmas))
@@ -45,43 +51,34 @@ def gaussian(volume: NDArray[np.generic], sigma: float | Sequence[float], planes
     for axis, radius in enumerate(radii):
         weights[axis, : radius + 1] = np.exp(-0.5 * (np.arange(radius + 1) / sigmas[axis]) ** 2) if radius else 1
     weights /= 2 * weights.sum(axis=1, keepdims=True) - weights[:, :1]
-    return _separable(volume, _SUM, (z, y, x), weights.astype(np.float32), 0, planes)
+    padded = np.zeros((3, max(*radii, _AT_ONCE) + 1), np.float32)
+    padded[:, : weights.shape[1]] = weights
+    return _separable(volume, _SUM, (z, y, x), padded, 0, planes, rows)
 
 
 def grey_closing(volume: Floats, radii: Shape) -> Floats:
     """The closing by a box of these radii, of a volume that is nowhere negative and is 0 beyond its faces."""
-    unused = np.ones((3, max(radii) + 1), np.float32)
+    unused = np.ones((3, 1), np.float32)
     return _separable(_separable(volume, _MAX, radii, unused, 1), _MIN, radii, unused, -1)
 
 
 def _separable(
-    volume: NDArray[np.generic], how: int, radii: Shape, weights: Floats, grow: int, planes: slice = _ALL
+    volume: NDArray[np.generic],
+    how: int,
+    radii: Shape,
+    weights: Floats,
+    grow: int,
+    planes: slice = _ALL,
+    rows: Mask | None = None,
 ) -> Floats:
     """The result is larger than `volume` by `grow` times the radii on each side."""
     depth, *section = (n + 2 * grow * radius for n, radius in zip(volume.shape, radii, strict=True))
     wanted = range(depth)[planes]
     result = np.empty((len(wanted), *section), np.float32)
-    plane, row = np.empty(volume.shape[1:], np.float32), np.empty(result.shape[2] + 2 * radii[2], np.float32)
-    return _filter(kernel_input(volume), how, radii, weights, grow, wanted.start, plane, row, result)
-
-
-@helper
-def _start(target: Floats, centre: Floats, weight: np.float32) -> None:
-    for x in range(len(target)):
-        target[x] = weight * centre[x]
-
-
-@helper
-def _include(target: Floats, before: Floats, after: Floats, how: int, weight: np.float32) -> None:
-    if how == _SUM:
-        for x in range(len(target)):
-            target[x] += weight * (before[x] + after[x])
-    elif how == _MAX:
-        for x in range(len(target)):
-            target[x] = max(target[x], max(before[x], after[x]))
-    else:
-        for x in range(len(target)):
-            target[x] = min(target[x], min(before[x], after[x]))
+    rows = np.ones(result.shape[:2], np.bool_) if rows is None else np.ascontiguousarray(rows)
+    scratch = np.empty(math.prod(volume.shape[1:]) + result.shape[2] + 2 * radii[2], np.float32)
+    source = kernel_input(volume).reshape(-1), volume.shape
+    return _filter(*source, how, radii, weights, grow, wanted.start, rows, scratch, kernel_input(scratch), result)
 
 
 @helper
@@ -89,41 +86,69 @@ def clamped(index: int, length: int) -> int:
     return min(max(index, 0), length - 1)
 
 
+@helper
+def _at(line: _Line, k: int) -> np.uint64:
+    return np.uint64(line[0] + line[1] * clamped(line[3] + k, line[2]))
+
+
+@kernel
+def _combine(target: Floats, source: Floats, line: _Line, how: int, radius: int, weights: Floats) -> None:
+    """Filter along as many lines as `target` is long, which lie side by side in `source`."""
+    centre = source[_at(line, 0) :]
+    if how == _SUM:
+        a, b, c = source[_at(line, -1) :], source[_at(line, -2) :], source[_at(line, -3) :]
+        d, e, f = source[_at(line, 1) :], source[_at(line, 2) :], source[_at(line, 3) :]
+        w0, w1, w2, w3 = weights[0], weights[1], weights[2], weights[3]
+        for x in range(len(target)):
+            target[x] = w0 * centre[x] + w1 * (a[x] + d[x]) + w2 * (b[x] + e[x]) + w3 * (c[x] + f[x])
+    else:
+        for x in range(len(target)):
+            target[x] = centre[x]
+    for k in range(_AT_ONCE + 1 if how == _SUM else 1, radius + 1):
+        before, after = source[_at(line, -k) :], source[_at(line, k) :]
+        if how == _SUM:
+            weight = weights[k]
+            for x in range(len(target)):
+                target[x] += weight * (before[x] + after[x])
+        else:
+            sign = _1 if how == _MAX else -_1
+            for x in range(len(target)):
+                target[x] = sign * max(sign * target[x], max(sign * before[x], sign * after[x]))
+
+
 @kernel
 def _filter(
     volume: Floats,
+    shape: Shape,
     how: int,
     radii: Shape,
     weights: Floats,
     grow: int,
     first: int,
-    plane: Floats,
-    row: Floats,
+    wanted: Mask,
+    scratch: Floats,
+    written: Floats,
     result: Floats,
 ) -> Floats:
-    """Along z into `plane`, along y into `row`, along x into the result: only the result leaves the cache."""
-    depth, height, width = volume.shape
+    """Along z into a plane, along y into a row, along x into the result: only the result leaves the cache.
+
+    `scratch` holds the plane and then the row, and `written` is the same, read-only like the flat `volume`.
+    """
+    depth, height, width = shape
     z_radius, y_radius, x_radius = radii
-    margin = (grow + 1) * x_radius
+    margin, area = (grow + 1) * x_radius, height * width
+    row = scratch[area:]
     inner = row[margin : margin + width]
     for result_z in range(result.shape[0]):
         z = first + result_z - grow * z_radius
-        for y in range(height):
-            _start(plane[y], volume[clamped(z, depth), y], weights[0, 0])
-            for k in range(1, z_radius + 1):
-                behind, ahead = volume[clamped(z - k, depth), y], volume[clamped(z + k, depth), y]
-                _include(plane[y], behind, ahead, how, weights[0, k])
+        _combine(scratch[:area], volume, (0, area, depth, z), how, z_radius, weights[0])
         for result_y in range(result.shape[1]):
-            y = result_y - grow * y_radius
-            _start(inner, plane[clamped(y, height)], weights[1, 0])
-            for k in range(1, y_radius + 1):
-                _include(inner, plane[clamped(y - k, height)], plane[clamped(y + k, height)], how, weights[1, k])
-            for x in range(margin):
-                row[x], row[margin + width + x] = inner[0], inner[width - 1]
-            target = result[result_z, result_y]
-            _start(target, row[x_radius:], weights[2, 0])
-            for k in range(1, x_radius + 1):
-                _include(target, row[x_radius - k :], row[x_radius + k :], how, weights[2, k])
+            if wanted[result_z, result_y]:
+                _combine(inner, written, (0, width, height, result_y - grow * y_radius), how, y_radius, weights[1])
+                for x in range(margin):
+                    row[x], row[margin + width + x] = inner[0], inner[width - 1]
+                line = area, 1, 2 * x_radius + 1, x_radius
+                _combine(result[result_z, result_y], written, line, how, x_radius, weights[2])
     return result
 
 

@@ -9,22 +9,25 @@ adding it.
 
 from functools import cache
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .bits import BitMask
+from .bits import BitMask, Mask
 from .components import label
 from .filters import Floats, kernel_input
 from .histograms import level_of
 from .jit import helper, kernel
 from .morphology import ball, dilate
-from .words import ONE, Indices, Words, is_set, popcount
+from .words import ONE, Indices, Words, is_set, popcount, prefetch, trailing_zeros
 
 Levels = NDArray[np.uint8]
-Queue = NDArray[np.uint32]
+State = NDArray[np.uint16]
 
 _PRESENT, _WAITING, _HELD = 1, 2, 4
+_LEVEL = 8  # the bit of a voxel's state from which it holds its level, so that one read from memory gives both
+_AHEAD = 4  # places in a queue, by which voxels are fetched before their turn
 
 # The 6 face neighbours, then the 12 edge neighbours, then the 8 corner neighbours.
 _STEPS = np.array(sorted(product((-1, 0, 1), repeat=3), key=np.count_nonzero)[1:])
@@ -36,28 +39,40 @@ _CELLS = np.array(
 _WATERSHED_LEVELS = 32  # with more, each level's voxels lie too far apart for the cache
 
 
-def grow(seeds: Indices, voxels: Indices, levels: Levels, shape: tuple[int, int, int]) -> BitMask:
-    """Grow one piece with no tunnel and no cavity from each seed, through `voxels`, highest level first.
+class _Rings(NamedTuple):
+    """A queue for each level, in its own stretch of `voxels`."""
+
+    voxels: NDArray[np.uint32]
+    bounds: Indices
+    heads: Indices
+    tails: Indices
+
+
+def grow(seeds: Indices, voxels: Indices, levels: Levels, shape: tuple[int, int, int]) -> Mask:
+    """Which of `voxels` are reached when a piece with no tunnel and no cavity grows from each seed, high levels first.
 
     Seeds are among the voxels, and no two may lie in one 6-connected component of them.
     """
-    return _flooded(BitMask.empty(shape), voxels, levels, seeds, adding=True)
+    return _flooded(np.zeros(np.add(shape, 2), np.uint16), voxels, levels, seeds, adding=True)
 
 
-def shrink(kept: BitMask, voxels: Indices, levels: Levels) -> BitMask:
-    """`kept`, and the membranes that remain of `voxels` once all that opens nothing is removed, highest level first."""
-    return _flooded(kept, voxels, levels, voxels, adding=False)
+def shrink(kept: BitMask, voxels: Indices, levels: Levels) -> Mask:
+    """Which of `voxels` remain as membranes beside `kept` once all that opens nothing is gone, high levels first."""
+    return _flooded(kept.pad((1, 1, 1)).unpack().astype(np.uint16), voxels, levels, voxels, adding=False)
 
 
-def _flooded(kept: BitMask, voxels: Indices, levels: Levels, start: Indices, *, adding: bool) -> BitMask:
-    state = kept.pad((1, 1, 1)).unpack().view(np.uint8)
-    strides = np.array(state.strides)
-    flat, level_at = (voxels + 1) @ strides, np.zeros(state.size, np.uint8)
-    state.reshape(-1)[flat], level_at[flat] = _WAITING if adding else _WAITING | _PRESENT, levels
-    queues = np.zeros((2, 256), np.uint32), np.empty(state.size, np.uint32)
-    _flood(state.reshape(-1), level_at, (start + 1) @ strides, _STEPS @ strides, _ranks(), 1 if adding else 6, *queues)
-    state &= _PRESENT
-    return BitMask.pack(state.view(np.bool_)).window((1, 1, 1), kept.shape)
+def _flooded(state: State, voxels: Indices, levels: Levels, start: Indices, *, adding: bool) -> Mask:
+    """`state` has a margin of one voxel, and holds what is present apart from `voxels`."""
+    values = levels.astype(np.uint16)
+    values <<= _LEVEL
+    values |= _WAITING if adding else _WAITING | _PRESENT
+    # A voxel is never queued twice at once, so a ring with one place to spare for each level will do.
+    bounds = np.r_[0, np.cumsum(np.bincount(levels, minlength=256) + 1)]
+    rings = _Rings(np.zeros(bounds[-1] + _AHEAD, np.uint32), bounds, bounds[:-1].copy(), bounds[:-1].copy())
+    voxels, start = np.ascontiguousarray(voxels), np.ascontiguousarray(start)
+    steps = _STEPS @ state.strides // state.itemsize
+    _flood(state.reshape(-1), values, voxels, start, steps, _ranks(), 1 if adding else 6, rings)
+    return np.asarray(values & _PRESENT != 0)
 
 
 @cache
@@ -88,52 +103,61 @@ def _may_flip(around: int, ranks: Levels, most_pieces: int) -> bool:
 
 
 @helper
-def _push(state: Levels, levels: Levels, ends: Queue, following: Queue, voxel: int) -> int:
-    """Queue a voxel behind the others of its level. Voxel 0 is padding, and marks a queue's end."""
-    level = levels[voxel]
-    state[voxel] &= _PRESENT
-    following[voxel] = 0
-    if ends[0, level]:
-        following[ends[1, level]] = voxel
-    else:
-        ends[0, level] = voxel
-    ends[1, level] = voxel
-    return int(level)
+def _push(state: State, rings: _Rings, voxel: np.uint64) -> int:
+    """Queue a voxel behind the others of its level."""
+    level = np.uint64(state[voxel] >> _LEVEL)
+    state[voxel] &= ~(_WAITING | _HELD)
+    tail = rings.tails[level]
+    rings.voxels[np.uint64(tail)] = voxel
+    rings.tails[level] = tail + 1 if tail + 1 < rings.bounds[level + ONE] else rings.bounds[level]
+    return int(np.int64(level))
+
+
+@helper
+def _place(points: Indices, i: int, plane: int, width: int) -> np.uint64:
+    return np.uint64((points[i, 0] + 1) * plane + (points[i, 1] + 1) * width + points[i, 2] + 1)
 
 
 @kernel
 def _flood(
-    state: Levels,
-    levels: Levels,
+    state: State,
+    values: State,
+    voxels: Indices,
     start: Indices,
     steps: Indices,
     ranks: Levels,
     most_pieces: int,
-    ends: Queue,
-    following: Queue,
+    rings: _Rings,
 ) -> None:
-    for voxel in start:
-        _push(state, levels, ends, following, voxel)
-    level = 255
+    """`values` has the first state of each of `voxels`, and gets its last."""
+    level, plane, width = 255, -steps[0], -steps[1]
+    for i in range(len(voxels)):
+        state[_place(voxels, i, plane, width)] = values[i]
+    for i in range(len(start)):
+        _push(state, rings, _place(start, i, plane, width))
     while level >= 0:
-        voxel = ends[0, level]
-        if not voxel:
+        head = rings.heads[level]
+        if head == rings.tails[level]:
             level -= 1
             continue
-        ends[0, level] = following[voxel]
+        voxel, later = np.int64(rings.voxels[np.uint64(head)]), np.int64(rings.voxels[np.uint64(head + _AHEAD)])
+        rings.heads[level] = head + 1 if head + 1 < rings.bounds[level + 1] else rings.bounds[level]
+        for k in range(9):
+            prefetch(state, later + (k // 3 - 1) * plane + (k % 3 - 1) * width)
         around = ready = 0
         for k in range(26):
             neighbour = int(state[np.uint64(voxel + steps[k])])
             around |= (neighbour & _PRESENT) << k
             ready |= int(neighbour & (_WAITING | _HELD if k < 6 else _HELD) != 0) << k
         if not _may_flip(around, ranks, most_pieces):
-            state[voxel] |= _HELD
+            state[np.uint64(voxel)] |= _HELD
             continue
-        state[voxel] ^= _PRESENT
+        state[np.uint64(voxel)] ^= _PRESENT
         while ready:
-            k = popcount(np.uint64((ready & -ready) - 1))
-            level = max(level, _push(state, levels, ends, following, voxel + steps[k]))
+            level = max(level, _push(state, rings, np.uint64(voxel + steps[trailing_zeros(np.uint64(ready))])))
             ready &= ready - 1
+    for i in range(len(voxels)):
+        values[i] = state[_place(voxels, i, plane, width)]
 
 
 def watershed(mask: BitMask, probabilities: Floats, allowed: BitMask) -> BitMask:

@@ -9,7 +9,24 @@ from .bits import Mask, Shape
 from .filters import Floats
 from .jit import helper, kernel
 from .surfels import MOST_NEIGHBOURS, cell_grid, cell_of
-from .vectors import ORIGIN, Grid, Numbers, Vector, along, between, cross, dot, length, put, row, sample, unit, value_at
+from .threads import share_rows
+from .vectors import (
+    ORIGIN,
+    Grid,
+    Numbers,
+    Vector,
+    along,
+    between,
+    cross,
+    dot,
+    length,
+    put,
+    row,
+    rows,
+    sample,
+    unit,
+    value_at,
+)
 
 _CROWDING = 0.63  # of a step: no surfel is put nearer than this to another of its sheet
 _GUIDED = 0.8  # the cosine between a surfel and the field, above which the field knows where the sheet goes
@@ -177,13 +194,13 @@ def _grow(
 def where_fronts_meet(growth: Growth, neighbours: Numbers) -> Mask:
     """The new surfels that came straight from their rim, and have a neighbour which came from the opposite side."""
     met = np.zeros(len(neighbours), np.bool_)
-    _find_meetings(growth, neighbours, met)
+    share_rows(_find_meetings, len(met), growth, neighbours, met)
     return met
 
 
 @kernel
-def _find_meetings(growth: Growth, neighbours: Numbers, met: Mask) -> None:
-    for i in range(len(met)):
+def _find_meetings(start: int, stop: int, growth: Growth, neighbours: Numbers, met: Mask) -> None:
+    for i in rows(start, stop):
         here = row(growth.positions, i)
         back = between(here, row(growth.positions, growth.origins[i]))
         if not 0 < _STRAIGHT * growth.distances[i] < length(back):

@@ -8,6 +8,7 @@ from .filters import Floats
 from .jit import helper, kernel
 from .surfels import MOST_NEIGHBOURS, step_between
 from .vectors import Numbers, between, dot, length, row
+from .words import Indices
 
 _STACK_DEPTH = 3  # how many sheets a surfel sees on either side
 _STACKED_SHARE = 0.02  # of a piece's surfels may lie on another that it joins
@@ -138,8 +139,13 @@ def weigh_continuations(
     """
     order = np.argsort(levels, kind="stable")
     likelihoods, matches = np.zeros((2, count, count), np.float32)
-    rims = positions[order], outwards[order], levels[order], rates[order], pieces[order]
-    _weigh(*rims, float(longest), widest, tolerance, drift, np.zeros(count, np.float32), likelihoods, matches)
+    levels = levels[order]
+    # The field's rate is about 1, so that these bounds leave out next to nothing.
+    ends = np.searchsorted(levels, levels + np.float64(2 * widest), side="right")
+    band = int((ends - np.arange(len(ends))).max(initial=0))
+    rims = positions[order], outwards[order], levels, rates[order], pieces[order], ends
+    scratch = np.empty(band, np.int64), np.zeros((band, count), np.float32)
+    _weigh(*rims, float(longest), widest, tolerance, drift, *scratch, likelihoods, matches)
     return likelihoods, matches
 
 
@@ -150,36 +156,34 @@ def _weigh(
     levels: Floats,
     rates: Floats,
     pieces: Numbers,
+    ends: Indices,
     longest: float,
     widest: float,
     tolerance: float,
     drift: float,
+    opposite: Indices,
     best: Floats,
     likelihoods: Floats,
     matches: Floats,
 ) -> None:
-    first = 0
+    """Each pair is met once, from the lower. `best` is a ring, with each surfel's best match on each piece so far."""
     for i in range(len(positions)):
-        # The field's rate is about 1, so that these bounds leave out next to nothing.
-        while levels[first] < levels[i] - 2 * widest:
-            first += 1
-        here, outward = row(positions, i), row(outwards, i)
-        for j in range(first, len(positions)):
-            if levels[j] > levels[i] + 2 * widest:
-                break
-            if pieces[j] == pieces[i]:
-                continue
-            offset = between(here, row(positions, j))
-            gap = length(offset)
-            step = abs(levels[j] - levels[i]) * 2 / (rates[i] + rates[j])
+        here, outward, own, found = row(positions, i), row(outwards, i), i % len(best), 0
+        for j in range(i + 1, ends[i]):
+            offset, other, opposite[np.uint64(found)] = between(here, row(positions, j)), row(outwards, j), j
+            square, lead = dot(offset, offset), min(dot(offset, outward), -dot(offset, other))
             # Rims that are close may overlap a little. Others must lie ahead of each other.
-            ahead = (gap < 2 * widest) | (min(dot(offset, outward), -dot(offset, row(outwards, j))) > gap / 2)
-            if (dot(outward, row(outwards, j)) <= -0.3) & (gap <= longest) & (step <= widest) & ahead:
-                deviation = tolerance + drift * gap
-                likelihood = math.exp(-0.5 * (step / deviation) ** 2) * (tolerance / deviation) ** 2
-                best[pieces[j]] = max(best[pieces[j]], likelihood + 1e-6)
-        for piece in range(len(best)):
-            if best[piece] > 0:
-                likelihoods[pieces[i], piece] += best[piece]
-                matches[pieces[i], piece] += 1
-                best[piece] = 0
+            ahead = (square < 4 * widest**2) | (4 * lead * abs(lead) > square)
+            found += (pieces[j] != pieces[i]) & (dot(outward, other) <= -0.3) & (square <= longest**2) & ahead
+        for j in opposite[:found]:
+            step = abs(levels[j] - levels[i]) * 2 / (rates[i] + rates[j])
+            if step <= widest:
+                deviation = tolerance + drift * length(between(here, row(positions, j)))
+                likelihood = math.exp(-0.5 * (step / deviation) ** 2) * (tolerance / deviation) ** 2 + 1e-6
+                theirs = own + j - i - (len(best) if own + j - i >= len(best) else 0)
+                best[own, pieces[j]] = max(best[own, pieces[j]], likelihood)
+                best[theirs, pieces[i]] = max(best[theirs, pieces[i]], likelihood)
+        for piece in range(best.shape[1]):
+            likelihoods[pieces[i], piece] += best[own, piece]
+            matches[pieces[i], piece] += best[own, piece] > 0
+            best[own, piece] = 0

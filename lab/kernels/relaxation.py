@@ -8,7 +8,8 @@ from .bits import Shape
 from .filters import Floats
 from .jit import helper, kernel
 from .surfels import MOST_NEIGHBOURS, Cells, cell_of, into_cells, step_between, sum_around
-from .vectors import Grid, Numbers, along, between, dot, row, sample
+from .threads import share_rows
+from .vectors import Grid, Numbers, along, between, dot, row, rows, sample
 from .words import ONE
 
 _PARALLEL = 0.6  # the cosine between two surfels, below which neither lies on the other
@@ -36,13 +37,13 @@ def find_facing(
     """
     count = len(positions)
     facing = Facing(np.full((count, 2), -1, np.int32), np.full((count, 2), np.inf, np.float32))
-    _find_facing(into_cells(positions, sheets, shape, reach / 2), normals, first, facing)
+    share_rows(_find_facing, count, into_cells(positions, sheets, shape, reach / 2), normals, first, facing)
     return facing
 
 
 @kernel
-def _find_facing(cells: Cells, normals: Floats, first: int, facing: Facing) -> None:
-    for place in range(len(normals)):
+def _find_facing(begin: int, end: int, cells: Cells, normals: Floats, first: int, facing: Facing) -> None:
+    for place in rows(begin, end):
         i = cells.numbers[place]
         here, normal, sheet = row(cells.positions, place), row(normals, i), cells.sheets[place]
         last = -1
@@ -65,13 +66,13 @@ def _find_facing(cells: Cells, normals: Floats, first: int, facing: Facing) -> N
 def moved_facing(facing: Facing, positions: Floats, normals: Floats) -> Facing:
     """The gaps to the same partners, once surfels have moved along their normals."""
     moved = Facing(facing.partners, facing.gaps.copy())
-    _measure_gaps(positions, normals, moved)
+    share_rows(_measure_gaps, len(positions), positions, normals, moved)
     return moved
 
 
 @kernel
-def _measure_gaps(positions: Floats, normals: Floats, facing: Facing) -> None:
-    for i in range(len(positions)):
+def _measure_gaps(start: int, stop: int, positions: Floats, normals: Floats, facing: Facing) -> None:
+    for i in rows(start, stop):
         for side in range(2):
             j = facing.partners[i, side]
             if j >= 0:
@@ -112,13 +113,15 @@ def relax(
     slots, terms = np.full(count, -1, np.int32), np.empty((count, 6), np.float32)
     slots[forces.unsure] = np.arange(len(forces.unsure))
     sums, shifts = np.zeros((len(forces.unsure), _SAMPLES + 1, 2), np.float32), np.zeros(count + 1, np.float32)
-    _measure(brightness, positions, normals, neighbours, facing, forces, slots, reach, terms, sums)
+    share_rows(_measure, count, brightness, positions, normals, neighbours, facing, forces, slots, reach, terms, sums)
     _sweep(neighbours, facing.partners, forces, terms, slots, sums, reach, sweeps, shifts)
     return shifts[1:]
 
 
 @kernel
 def _measure(
+    start: int,
+    stop: int,
     brightness: Grid,
     positions: Floats,
     normals: Floats,
@@ -136,7 +139,7 @@ def _measure(
     its partner on either side. `sums` has running sums of the prediction and its moment across the unsure ones.
     """
     step = 2 * reach / _SAMPLES
-    for i in range(len(positions)):
+    for i in rows(start, stop):
         here, normal, rise, degree = row(positions, i), row(normals, i), 0.0, 0
         while degree < MOST_NEIGHBOURS and neighbours[i, degree] >= 0:
             rise += step_between(positions, normals, i, neighbours[i, degree])

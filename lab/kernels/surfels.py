@@ -12,13 +12,15 @@ from .bits import Shape
 from .filters import Floats
 from .jit import helper, kernel
 from .labelling import Runs, unite
-from .vectors import ORIGIN, Numbers, Vector, along, between, dot, put, row, unit
+from .threads import map_in_threads, share_rows, thread_count
+from .vectors import ORIGIN, Numbers, Vector, along, between, dot, put, row, rows, unit
 from .words import ONE, Indices
 
 MOST_NEIGHBOURS = 12
 USUAL_NEIGHBOURS = 8
 """Adding up this many, padding and all, is quicker than finding out where a row ends."""
 
+_MOST_GROUPS = 4  # of sheets, each of which goes through all the cells
 _SHARPEST = 0.3  # the cosine between the normals of two neighbours
 
 
@@ -50,23 +52,25 @@ def cell_of(grid: Shape, side: float, at: Vector) -> int:
     return (z * grid[1] + y) * grid[2] + x
 
 
-def into_cells(positions: Floats, sheets: Numbers, shape: Shape, side: float) -> Cells:
+def into_cells(positions: Floats, sheets: Numbers, shape: Shape, side: float, chosen: Indices | None = None) -> Cells:
+    """All the surfels, or the `chosen` ones."""
+    chosen = np.arange(len(positions)) if chosen is None else chosen
     grid = cell_grid(shape, side)
-    starts, numbers = np.zeros(math.prod(grid) + 1, np.int32), np.empty(len(positions), np.int32)
-    _sort(grid, float(side), positions, starts, numbers)
+    starts, numbers = np.zeros(math.prod(grid) + 1, np.int32), np.empty(len(chosen), np.int32)
+    _sort(grid, float(side), positions, chosen, starts, numbers)
     return Cells(grid, float(side), starts, numbers, positions.take(numbers, axis=0), sheets.take(numbers))
 
 
 @kernel
-def _sort(grid: Shape, side: float, positions: Floats, starts: Numbers, numbers: Numbers) -> None:
-    for i in range(len(positions)):
+def _sort(grid: Shape, side: float, positions: Floats, chosen: Indices, starts: Numbers, numbers: Numbers) -> None:
+    for i in chosen:
         starts[cell_of(grid, side, row(positions, i))] += 1
     for cell in range(1, len(starts)):
         starts[cell] += starts[cell - 1]
-    for i in range(len(positions) - 1, -1, -1):
-        cell = cell_of(grid, side, row(positions, i))
+    for k in range(len(chosen) - 1, -1, -1):
+        cell = cell_of(grid, side, row(positions, chosen[k]))
         starts[cell] -= 1
-        numbers[starts[cell]] = i
+        numbers[starts[cell]] = chosen[k]
 
 
 @helper
@@ -86,9 +90,16 @@ def find_neighbours(
     """
     neighbours = np.full((len(positions), MOST_NEIGHBOURS), -1, np.int32)
     counts = np.zeros(len(positions), np.int32)
-    cells = into_cells(positions, counts if sheets is None else sheets, shape, radius)
-    sorted_normals, near = normals.take(cells.numbers, axis=0), np.empty(len(positions) + 1, np.int32)
-    _find_neighbours(cells, sorted_normals, sheets is not None, float(depth), near, neighbours, counts)
+    kinds = np.zeros_like(counts) if sheets is None else sheets
+    groups = min(thread_count(), _MOST_GROUPS)
+
+    def find_in(group: int) -> None:
+        """No pair is of two sheets, so each thread can take some sheets, and finds the same in the same order."""
+        cells = into_cells(positions, kinds, shape, radius, np.flatnonzero(kinds % groups == group))
+        sorted_normals, near = normals.take(cells.numbers, axis=0), np.empty(len(cells.numbers) + 1, np.int32)
+        _find_neighbours(cells, sorted_normals, sheets is not None, float(depth), near, neighbours, counts)
+
+    map_in_threads(find_in, range(groups))
     return neighbours
 
 
@@ -127,13 +138,15 @@ def neighbours_among(neighbours: Numbers, kept: Indices, normals: Floats, sharpe
     numbers = np.full(len(neighbours), -1, np.int32)
     numbers[kept] = np.arange(len(kept))
     result = np.full((len(kept), MOST_NEIGHBOURS), -1, np.int32)
-    _renumber(neighbours, numbers, normals, float(sharpest), result)
+    share_rows(_renumber, len(neighbours), neighbours, numbers, normals, float(sharpest), result)
     return result
 
 
 @kernel
-def _renumber(neighbours: Numbers, numbers: Numbers, normals: Floats, sharpest: float, result: Numbers) -> None:
-    for i in range(len(neighbours)):
+def _renumber(
+    start: int, stop: int, neighbours: Numbers, numbers: Numbers, normals: Floats, sharpest: float, result: Numbers
+) -> None:
+    for i in rows(start, stop):
         count = 0
         for k in range(MOST_NEIGHBOURS if numbers[i] >= 0 else 0):
             j = neighbours[i, k]
@@ -165,13 +178,13 @@ def smoothed_normals(normals: Floats, neighbours: Numbers, rounds: int) -> Float
     tables = np.zeros((2, len(normals) + 1, 3), np.float32)
     tables[0, 1:] = normals
     for turn in range(rounds):
-        _smooth_normals(tables[turn % 2], neighbours, tables[1 - turn % 2])
+        share_rows(_smooth_normals, len(normals), tables[turn % 2], neighbours, tables[1 - turn % 2])
     return np.asarray(tables[rounds % 2, 1:])
 
 
 @kernel
-def _smooth_normals(normals: Floats, neighbours: Numbers, result: Floats) -> None:
-    for i in range(len(neighbours)):
+def _smooth_normals(start: int, stop: int, normals: Floats, neighbours: Numbers, result: Floats) -> None:
+    for i in rows(start, stop):
         z, y, x = normals[i + 1, 0], normals[i + 1, 1], normals[i + 1, 2]
         for k in range(MOST_NEIGHBOURS):
             if k == USUAL_NEIGHBOURS and neighbours[i, k] < 0:
@@ -185,13 +198,13 @@ def _smooth_normals(normals: Floats, neighbours: Numbers, result: Floats) -> Non
 def smoothed_axes(normals: Floats, neighbours: Numbers) -> Floats:
     """Each normal averaged with its neighbours', where one that points the opposite way is turned first."""
     result = np.empty_like(normals)
-    _smooth_axes(normals, neighbours, result)
+    share_rows(_smooth_axes, len(normals), normals, neighbours, result)
     return result
 
 
 @kernel
-def _smooth_axes(normals: Floats, neighbours: Numbers, result: Floats) -> None:
-    for i in range(len(normals)):
+def _smooth_axes(start: int, stop: int, normals: Floats, neighbours: Numbers, result: Floats) -> None:
+    for i in rows(start, stop):
         own = total = row(normals, i)
         for k in range(MOST_NEIGHBOURS):
             if neighbours[i, k] < 0:
@@ -215,13 +228,13 @@ def sum_around(values: Floats, neighbours: Numbers, i: np.uint64) -> np.float32:
 def averaged(values: Floats, neighbours: Numbers) -> Floats:
     """The mean of each surfel's value and its neighbours'."""
     result = np.empty_like(values)
-    _average(values, neighbours, result)
+    share_rows(_average, len(values), values, neighbours, result)
     return result
 
 
 @kernel
-def _average(values: Floats, neighbours: Numbers, result: Floats) -> None:
-    for i in range(len(values)):
+def _average(start: int, stop: int, values: Floats, neighbours: Numbers, result: Floats) -> None:
+    for i in rows(start, stop):
         total, count = values[i], 0
         while count < MOST_NEIGHBOURS and neighbours[i, count] >= 0:
             total += values[neighbours[i, count]]
@@ -232,13 +245,15 @@ def _average(values: Floats, neighbours: Numbers, result: Floats) -> None:
 def fitted_normals(positions: Floats, normals: Floats, neighbours: Numbers) -> Floats:
     """Each normal tilted so that its neighbours are level with it, as nearly as one step of least squares does."""
     result = np.empty_like(normals)
-    _fit_normals(positions, normals, neighbours, result)
+    share_rows(_fit_normals, len(normals), positions, normals, neighbours, result)
     return result
 
 
 @kernel
-def _fit_normals(positions: Floats, normals: Floats, neighbours: Numbers, result: Floats) -> None:
-    for i in range(len(normals)):
+def _fit_normals(
+    start: int, stop: int, positions: Floats, normals: Floats, neighbours: Numbers, result: Floats
+) -> None:
+    for i in rows(start, stop):
         tilt, spread = ORIGIN, 1e-6
         for k in range(MOST_NEIGHBOURS):
             j = neighbours[i, k]
@@ -253,13 +268,13 @@ def _fit_normals(positions: Floats, normals: Floats, neighbours: Numbers, result
 def outward_directions(positions: Floats, normals: Floats, neighbours: Numbers) -> Floats:
     """The mean direction from each surfel's neighbours to it, in its own plane: 0 inside a sheet, long at its rim."""
     result = np.empty_like(normals)
-    _outward(positions, normals, neighbours, result)
+    share_rows(_outward, len(normals), positions, normals, neighbours, result)
     return result
 
 
 @kernel
-def _outward(positions: Floats, normals: Floats, neighbours: Numbers, result: Floats) -> None:
-    for i in range(len(normals)):
+def _outward(start: int, stop: int, positions: Floats, normals: Floats, neighbours: Numbers, result: Floats) -> None:
+    for i in rows(start, stop):
         total, count = ORIGIN, 0
         while count < MOST_NEIGHBOURS and neighbours[i, count] >= 0:
             total = along(total, 1.0, unit(between(row(positions, neighbours[i, count]), row(positions, i))))

@@ -11,7 +11,21 @@ from .components import Components, label
 from .jit import helper, kernel
 from .labelling import Runs, run_at
 from .threads import cached
-from .words import FULL, ONE, TOP, ZERO, Indices, Word, Words, from_left, from_right, inner_words, lowest_bit, popcount
+from .words import (
+    FULL,
+    ONE,
+    TOP,
+    ZERO,
+    Indices,
+    Word,
+    Words,
+    from_left,
+    from_right,
+    inner_words,
+    lowest_bit,
+    lowest_run,
+    popcount,
+)
 
 
 def tiles(shape: Shape) -> Iterator[Box]:
@@ -57,7 +71,7 @@ def euler_characteristic(mask: BitMask) -> int:
 def euler_characteristics(parts: Components) -> Indices:
     """The same for each 6-connected component."""
     totals, (_, height, length) = np.zeros(parts.count, np.int64), parts.mask.words.shape
-    _euler_by_component(parts.mask.words.reshape(-1), parts.first, parts.labels, height, length, totals)
+    _euler_by_component(parts.mask.words.reshape(-1), parts.labels, height, length, totals)
     return totals
 
 
@@ -94,26 +108,34 @@ def _euler(planes: Words, length: int, inner: Words, padded: Words) -> int:
     return total
 
 
+@helper
+def _cell_starts(words: Words, i: int, up: int, back: int, inner: bool) -> Word:
+    """Where the runs of word i's cells start, that reach `up` and `back` by so many words."""
+    cells, before = words[i] & words[i - up] & words[i - back] & words[i - up - back], ZERO
+    if inner:
+        before = words[i - 1] & words[i - 1 - up] & words[i - 1 - back] & words[i - 1 - up - back]
+    return cells & ~from_left(cells, before)
+
+
 @kernel
-def _euler_by_component(words: Words, first: Runs, labels: Runs, height: int, length: int, totals: Indices) -> None:
-    for i in range(len(words)):
-        word = words[i]
-        if not word:
-            continue
-        row = np.uint32(i) // np.uint32(length)
-        top = np.uint32(row) % np.uint32(height) == 0
-        for k in range(4):
-            # The cells that reach back along y if k is odd, and along z if it is 2 or more.
-            up, back = length * (k & 1), height * length * (k >> 1)
-            if (up and top) or i < back:
+def _euler_by_component(words: Words, labels: Runs, height: int, length: int, totals: Indices) -> None:
+    plane, run = height * length, ZERO
+    for row in range(len(words) // max(1, length)):
+        has_above, has_behind = row % height > 0, row >= height
+        for i in range(row * length, (row + 1) * length):
+            word, inner = words[i], i > row * length
+            if not word:
                 continue
-            cells, before = word & words[i - up] & words[i - back] & words[i - up - back], ZERO
-            if i > np.int64(row) * length:
-                before = words[i - 1] & words[i - 1 - up] & words[i - 1 - back] & words[i - 1 - up - back]
-            starts = cells & ~from_left(cells, before)
-            while starts:
-                totals[labels[run_at(first[i], word, lowest_bit(starts))]] += 1 if k == 0 or k == 3 else -1
-                starts ^= lowest_bit(starts)
+            points = _cell_starts(words, i, 0, 0, inner)
+            along_y = _cell_starts(words, i, length, 0, inner) if has_above else ZERO
+            along_z = _cell_starts(words, i, 0, plane, inner) if has_behind else ZERO
+            squares = _cell_starts(words, i, length, plane, inner) if has_above and has_behind else ZERO
+            while word:
+                bits = lowest_run(word)
+                even, odd = popcount(points & bits) + popcount(squares & bits), popcount(along_y & bits)
+                totals[labels[run]] += even - odd - popcount(along_z & bits)
+                word ^= bits
+                run += ONE
 
 
 @kernel

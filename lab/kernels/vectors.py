@@ -13,12 +13,19 @@ from numpy.typing import NDArray
 from .bits import Mask
 from .filters import Floats, kernel_input
 from .jit import helper, kernel
+from .threads import share_rows
 
 Vector: TypeAlias = tuple[float, float, float]
 Numbers: TypeAlias = NDArray[np.int32]
 Reals: TypeAlias = NDArray[np.floating[Any]]
 
 ORIGIN = (0.0, 0.0, 0.0)
+
+
+@helper
+def rows(start: int, stop: int) -> range:
+    """A range that the compiler knows to hold no negative index."""
+    return range(max(start, 0), stop)
 
 
 @helper
@@ -94,9 +101,14 @@ class Grid(NamedTuple):
 
     def at(self, positions: Reals) -> Floats:
         """`sample` for each of (n, 3) positions."""
-        values = np.empty(len(positions), np.float32)
-        _sample_all(self, np.ascontiguousarray(positions, np.float32), values)
-        return values
+        return sample_channels(self.values[None], self.spacing, positions)[:, 0]
+
+
+def sample_channels(channels: Floats, spacing: float, positions: Reals) -> Floats:
+    """(n, channels): the same for several grids of one spacing."""
+    values, places = np.empty((len(positions), len(channels)), np.float32), np.ascontiguousarray(positions, np.float32)
+    share_rows(_sample_all, len(values), kernel_input(channels), float(spacing), places, values)
+    return values
 
 
 @helper
@@ -105,9 +117,11 @@ def sample(grid: Grid, at: Vector) -> float:
 
 
 @kernel
-def _sample_all(grid: Grid, positions: Floats, values: Floats) -> None:
-    for i in range(len(positions)):
-        values[i] = sample(grid, row(positions, i))
+def _sample_all(start: int, stop: int, channels: Floats, spacing: float, positions: Floats, values: Floats) -> None:
+    for i in rows(start, stop):
+        place = along(ORIGIN, 1 / spacing, row(positions, i))
+        for channel in range(len(channels)):
+            values[i, channel] = value_at(channels[channel], place)
 
 
 def dots(a: Floats, b: Floats) -> Floats:

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -45,6 +47,18 @@ def _leading_zeros(_context: Any, _word: Any) -> Any:
         args[0], c.get_constant(types.boolean, False)
     )
 
+
+def _prefetch(_context: Any, array: Any, _index: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        data, number = context.make_array(array)(context, builder, args[0]).data, ir.IntType(32)
+        arguments = [builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t), number(0), number(3), number(1)]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind), arguments)
+
+    return types.void(array, types.int64), generate
+
+
+prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)
 
 # numba has none of these, and each is one instruction. The last two give 64 for an empty word.
 popcount: Callable[[Word], int] = intrinsic(_popcount)

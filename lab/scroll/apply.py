@@ -61,7 +61,8 @@ def open_job(
     scheduler: str | None = None,
 ) -> Iterator["BlockJob"]:
     """Start or resume the job whose output the claim will publish as `name`."""
-    passes, block = divide(strategy), _usual_block(source) if block is None else block
+    passes = divide(strategy, cuts_to_scan=bool(source.scan))
+    block = _usual_block(source) if block is None else block
     if not 1 <= block <= MAX_BLOCK:
         raise InputError(f"a block's side must be from 1 to {MAX_BLOCK} voxels, not {block}")
     blocks, voxels = Grid.regular(source.shape, [block] * 3, "block"), _most_voxels(passes, block, source.shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.bits import BitMask, Box, Probabilities
-from ..kernels.boxes import common, corner_of, grown, hull, is_empty, moved, relative, shape_of, whole
+from ..kernels.boxes import box_between, common, corner_of, grown, hull, is_empty, moved, relative, shape_of, whole
 from ..registry.operation import Selection
 from ..strategy.chain import State, Step, Strategy, run_chain
 from . import grid
@@ -19,12 +19,13 @@ from .workspace import Block, Fill, MaskFiles, Scratch, Summary
 
 _WIDEST_HALO = 48  # past this, another pass over a packed mask costs less than the halo does
 _ON_A_SCROLL = {"tiles": False, "rim": 0}
+_GLANCE = 8  # voxels between those that are looked at first
 _PROBE_INSIDE = 8  # voxels of a probe that are out of reach of its faces
 
 
 @dataclass(frozen=True)
 class Pass:
-    """Steps that one visit to a block can run. With none, it only draws a selection or writes the output."""
+    """Steps that one visit to a block can run. With none, it only draws a selection or cuts to the scan."""
 
     steps: tuple[Step, ...] = ()
     kind: Literal["local", "selection", "window"] = "local"
@@ -155,11 +156,20 @@ class Work:
     def _trimmed(self, window: Box, mask: BitMask | None, stored: Probabilities, present: Box) -> Box | None:
         """Steps that make nothing of nothing need to run only as far as a margin past the mask and what is `stored`."""
         boxes = [moved(box_around(mask), corner_of(window))] if mask and mask.any() else []
-        if self.part.reads_probabilities and not is_empty(present):
-            found = BitMask.where(stored, np.not_equal, self.source.background())
-            boxes += [moved(box_around(found), corner_of(present))] if found.any() else []
         reach = self.part.halo + self.part.filter_halo
-        return common(window, grown(hull(boxes), reach, self.source.shape)) if boxes else None
+
+        def needed() -> Box | None:
+            return common(window, grown(hull(boxes), reach, self.source.shape)) if boxes else None
+
+        # A few voxels usually show that the whole window is needed.
+        for step in (_GLANCE, 1) if self.part.reads_probabilities and not is_empty(present) else ():
+            if needed() != window:
+                found = BitMask.where(stored[::step, ::step, ::step], np.not_equal, self.source.background())
+                if found.any():
+                    box, corner = box_around(found), corner_of(present)
+                    last = step * np.add(corner_of(box), shape_of(box)) - step
+                    boxes.append(box_between(step * np.array(corner_of(box)) + corner, last + 1 + corner))
+        return needed()
 
     def _filtered(self, probabilities: Probabilities, extent: Box) -> Probabilities:
         if not self.part.reads_probabilities:
@@ -185,8 +195,8 @@ def without_kaggle(strategy: Strategy) -> Strategy:
     return replace(strategy, steps=tuple(steps))
 
 
-def divide(strategy: Strategy) -> list[Pass]:
-    """The last pass is a local one, as is the one after each selection, which has no halo besides."""
+def divide(strategy: Strategy, *, cuts_to_scan: bool) -> list[Pass]:
+    """A local pass follows each selection, with no halo, and one comes last if the result is cut to a scan."""
     steps = list(strategy.steps)
     for step in steps:
         _check_reach(step)
@@ -212,7 +222,9 @@ def divide(strategy: Strategy) -> list[Pass]:
         if _is_windowed(step) or step.operation.output is Selection:
             passes.append(replace(pending, kind="window" if _is_windowed(step) else "selection"))
             pending = Pass()
-    return [replace(part, filters=tuple(filters)) for part in (*passes, pending)]
+    if pending.steps or cuts_to_scan or passes[-1].kind == "selection":
+        passes.append(pending)
+    return [replace(part, filters=tuple(filters)) for part in passes]
 
 
 def _check_reach(step: Step) -> None:

@@ -97,10 +97,11 @@ def _contacts(ours: Components, own: Window, other: Window, windows: MaskFiles) 
     )
     shared, corner = ours.mask.crop(relative(overlap, frame)), corner_of(relative(overlap, frame))
     points = shared.crop(near).points() + corner_of(near)
-    beside = points[:, None] + _across(near, there)
-    inside = ((beside >= corner_of(there)) & (beside < [axis.stop for axis in there])).all(axis=2)
-    points, touched = points[np.nonzero(inside)[0]] + corner, theirs.at(beside[inside])
-    points, touched = points[touched >= 0], touched[touched >= 0]
+    beyond = BitMask.empty(np.add(theirs.shape, 2))
+    beyond.paste(theirs.mask.crop(there), [start + 1 for start in corner_of(there)])
+    contacts = [(points[beyond.at(points + step + 1)], step) for step in _across(near, there)]
+    points = np.concatenate([own for own, _ in contacts]) + corner
+    touched = theirs.at(np.concatenate([own + step for own, step in contacts]))
     parts = label(shared, 26)
     matches = _matches(parts, ours.at(parts.first_voxels + corner), theirs)
     return points, np.isin(ours.at(points) * theirs.count + touched, matches)

@@ -32,8 +32,8 @@ from .grid import CUBE, Grid, RegionLike, region_box
 T = TypeVar("T")
 
 _PIECE = 128  # voxels
-_READ_AHEAD = 16  # pieces of a remote store
-_SLAB_VOXELS = 1 << 17  # converted at a time, so that they stay in the processor's cache
+_READ_AHEAD = 6  # pieces of a remote store
+_SLAB_VOXELS = 1 << 19  # converted at a time, so that they stay in the processor's cache
 _SURVEY_BLOCK = 384
 _LONG_SURVEY = 256  # blocks
 _ADD_ACTIVATION = "if they are logits, add `activation='sigmoid'` (or softmax)"
@@ -195,7 +195,7 @@ class Source:
     def read(self, box: Box, present: Box | None = None) -> Reading:
         """A box of the region, in which no chunk lies outside `present`.
 
-        A few chunks go at a time, so that the stored values are never held whole.
+        A row of chunks goes at a time, so that the stored values are never held whole.
         """
         stores = {name: self.store(name) for name in self.paths}
         scan = open_store(self.scan.path, self.scan.level) if self.scan else None
@@ -215,7 +215,8 @@ class Source:
             if occupied:
                 step = max(1, _SLAB_VOXELS // target[0].size)
                 for slab in (slice(z, z + step) for z in range(0, len(target), step)):
-                    target[slab] = self._probabilities({name: part[:, slab] for name, part in stored.items()})
+                    parts = {name: part[:, slab] for name, part in stored.items()}
+                    target[slab] = self._probabilities(parts, target[slab] if len(parts) == 1 else None)
                 for part in stored.values():
                     checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
             elif background := self._probabilities({name: part[:, :1, :1, :1] for name, part in stored.items()}).item():
@@ -308,7 +309,7 @@ class Source:
         """The same for one voxel of an absent chunk."""
         return np.full((len(self._channels(store)), 1, 1, 1), _fill_value(store), store.array.dtype)
 
-    def _probabilities(self, stored: Mapping[str, NDArray[Any]]) -> Probabilities:
+    def _probabilities(self, stored: Mapping[str, NDArray[Any]], room: Probabilities | None = None) -> Probabilities:
         volumes = {}
         for (name, channels), encoding in zip(stored.items(), self.encodings, strict=True):
             with reading(self.paths[name]), remedying(_ADD_ACTIVATION, when="logits"):
@@ -317,7 +318,7 @@ class Source:
                     volumes[name] = values.activate(channels, self.options.activation, axes)
                     volumes[name][values.never_predicted(channels, axes)] = 0
                 else:
-                    volumes[name] = values.decode(channels[0], encoding)
+                    volumes[name] = values.decode(channels[0], encoding, room)
         return self.fusion(volumes)
 
     def _map(self, function: Callable[[Box], T], pieces: Iterable[Box]) -> list[T]:
@@ -329,9 +330,13 @@ class Source:
 
 
 def _pieces(store: Store, box: Box) -> list[Box]:
-    """The parts of `box` in each chunk, or in each few if they are small."""
+    """The parts of `box` in each row of chunks along x, or in each few rows if they are thin.
+
+    Whole rows of voxels are converted several times as fast as short ones.
+    """
     sides = [math.ceil(_PIECE / side) * side for side in (store.array.chunks[axis] for axis in store.axes.spatial)]
-    grid = Grid.regular(np.maximum(store.shape, [axis.stop for axis in box]).tolist(), sides, "chunk")
+    shape = np.maximum(store.shape, [axis.stop for axis in box]).tolist()
+    grid = Grid.regular(shape, [*sides[:2], shape[2]], "chunk")
     return [common(grid.box(cell), box) for cell in grid.cells_in(box)]
 
 

@@ -100,8 +100,10 @@ def fill_gaps(
     grown = Surfels(growth.positions, growth.normals, strengths, on_flank, lines, growth.sheets)
     # Fronts that meet may be well out of level.
     neighbours = neighbours_of(grown, prediction, depth=1.6)
-    supported = _supported(grown, growth, neighbours, prediction, reach)
-    open_edge = lengths(outward_directions(grown.positions, grown.normals, neighbours)) > 0.3
+    supported, open_edge = prediction.together(
+        lambda: _supported(grown, growth, neighbours, prediction, reach),
+        lambda: lengths(outward_directions(grown.positions, grown.normals, neighbours)) > 0.3,
+    )
     kept = np.flatnonzero(_tidied(supported, growth.distances > 0, open_edge, neighbours))
     return grown.take(kept), neighbours_among(neighbours, kept, grown.normals, _CREASE), growth.distances[kept]
 
@@ -123,21 +125,21 @@ def _supported(grown: Surfels, growth: Growth, neighbours: Numbers, prediction: 
         _TO_A_FACE + _TO_A_FACE_IF_BROKEN * _brokenness(grown, growth, bridging, scale.stride)
     ) * scale.stride
 
-    facing = find_facing(
-        grown.positions, grown.normals, grown.sheets, prediction.shape, 3 * scale.stride, int(np.count_nonzero(~new))
-    )
+    first = int(np.count_nonzero(~new))  # the new ones come last, and only they are in question
+    facing = find_facing(grown.positions, grown.normals, grown.sheets, prediction.shape, 3 * scale.stride, first)
+    positions, origins, air = grown.positions[first:], grown.positions[growth.origins[first:]], growth.air[first:]
     # What is bright beside another sheet's clear ridge belongs to that sheet.
-    crowded = any_in_row((facing.gaps < _CROWDED * scale.spacing) & (grown.strengths[facing.partners] > CLEAR))
-    bright = (prediction.brightness.at(grown.positions) > _FAINT) & ~crowded
-    origins = grown.positions[growth.origins]
-    faces = _beyond(grown.positions, prediction.shape, -1)
-    heading_out = faces * units(grown.positions - origins) > 0.3
+    close = facing.gaps[first:] < _CROWDED * scale.spacing
+    crowded = any_in_row(close & (grown.strengths[facing.partners[first:]] > CLEAR))
+    bright = (prediction.brightness.at(positions) > _FAINT) & ~crowded & (air < allowed_air)
+    faces = _beyond(positions, prediction.shape, -1)
+    heading_out = faces * units(positions - origins) > 0.3
     # A front that starts beside a face only runs along it.
     beside = faces == _beyond(origins, prediction.shape, -2 * scale.stride)
-    far = growth.distances > 2.5 * scale.stride
+    far = growth.distances[first:] > 2.5 * scale.stride
     leaving = any_in_row(heading_out & ~(beside & far[:, None]))
-    leaving &= (growth.air < allowed_air) & (~crowded | (growth.air < _TO_A_FACE * scale.stride))
-    return np.asarray(~new | bridging | on_the_way_to(leaving) | (bright & (growth.air < allowed_air)))
+    leaving &= (air < allowed_air) & (~crowded | (air < _TO_A_FACE * scale.stride))
+    return np.asarray(~new | bridging | on_the_way_to(np.pad(leaving, (first, 0))) | np.pad(bright, (first, 0)))
 
 
 def _brokenness(grown: Surfels, growth: Growth, bridging: Mask, stride: int) -> float:
@@ -148,10 +150,11 @@ def _brokenness(grown: Surfels, growth: Growth, bridging: Mask, stride: int) -> 
 
 
 def _tidied(supported: Mask, new: Mask, open_edge: Mask, neighbours: Numbers) -> Mask:
-    """Drop the supported islands, and fill the holes and bays that are mostly enclosed."""
+    """Drop the supported islands, and fill the holes and bays that are mostly enclosed. The `new` ones come last."""
     count = len(new)
-    rows, columns = np.nonzero((neighbours >= 0) & new[:, None])
-    others = neighbours[rows, columns]
+    first = count - np.count_nonzero(new)
+    places = np.flatnonzero(neighbours[first:] >= 0)
+    rows, others = first + places // neighbours.shape[1], neighbours[first:].take(places)
     regions = connected(neighbours, np.where(new, supported, 2).astype(np.int32))
     attached = np.bincount(regions[rows], ~new[others], count) > 0
     ashore = np.bincount(rows, supported[others], count) > 0

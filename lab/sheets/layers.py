@@ -5,7 +5,7 @@ faster where the sheets converge, so it carries a sheet's place between its neig
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy
@@ -13,10 +13,11 @@ import scipy
 from ..kernels.bits import Shape
 from ..kernels.filters import Floats, gaussian, gaussian_radius
 from ..kernels.layers import solve_layers
-from ..kernels.vectors import Grid, Reals, lengths
+from ..kernels.vectors import Grid, Reals, lengths, sample_channels
 from .ridges import Prediction, Surfels, one_in
 
 _SPACING = 2  # strides between nodes
+_COARSEST = 4  # times that
 _SLACK = 0.03  # how much the field's rate through the stack matters, against its direction
 _ROUGHNESS = 0.02
 _LEVELNESS = 3.0  # how much it matters that the field is the same all over a piece
@@ -46,9 +47,13 @@ class Layering:
         normals /= np.maximum(np.sqrt((normals**2).sum(axis=0)), 0.9)
         return cls(spacing, normals, 0.3 + np.minimum(2 * filled[3], 1))
 
+    @property
+    def nodes(self) -> Shape:
+        depth, height, width = self.stiffness.shape
+        return depth + 1, height + 1, width + 1
+
     def at(self, positions: Floats) -> Floats:
-        places = positions - self.spacing / 2
-        return np.column_stack([Grid.of(channel, self.spacing).at(places) for channel in self.normals])
+        return sample_channels(self.normals, self.spacing, positions - self.spacing / 2)
 
 
 def _filled(sums: Floats) -> Floats:
@@ -80,17 +85,22 @@ class LayerField:
     @classmethod
     def fit(cls, surfels: Surfels, prediction: Prediction) -> "LayerField":
         """On a coarse grid first, where its long waves settle quickly, and then on finer ones."""
-        values = None
-        for coarseness in (4, 2, 1):
-            layering = Layering.of(surfels, prediction, coarseness * _SPACING * prediction.scale.stride)
-            depth, height, width = np.add(layering.stiffness.shape, 1)
-            shape = depth, height, width
-            values = np.zeros(shape, np.float32) if values is None else _doubled(values, shape)
+
+        def layering(coarseness: int) -> Layering:
+            return Layering.of(surfels, prediction, coarseness * _SPACING * prediction.scale.stride)
+
+        def fitted(coarseness: int) -> LayerField:
+            if coarseness == _COARSEST:
+                own = layering(coarseness)
+                values = np.zeros(own.nodes, np.float32)
+            else:
+                coarse, own = prediction.together(partial(fitted, 2 * coarseness), partial(layering, coarseness))
+                values = _doubled(coarse.values, own.nodes)
             sample = _sample(surfels, coarseness)
             weights = _LEVELNESS * (sample.strengths / coarseness) ** 2
-            field = cls(layering, values)._solved(np.ones_like(layering.stiffness), sample, weights)
-            values = field.values
-        return field
+            return cls(own, values)._solved(np.ones_like(own.stiffness), sample, weights)
+
+        return fitted(1)
 
     def refit(self, surfels: Surfels) -> "LayerField":
         """Go on from this fit, with the rates that it found and less weight on the surfels that it missed."""
@@ -126,7 +136,7 @@ class LayerField:
         return Grid.of(self.values, self.spacing).at(positions)
 
     def gradients(self, positions: Floats) -> Floats:
-        return np.column_stack([Grid.of(channel, self.spacing).at(positions) for channel in self.channels[1:]])
+        return sample_channels(self.channels[1:], self.spacing, positions)
 
     def levels(self, surfels: Surfels) -> Floats:
         """The field's value on each sheet."""

@@ -6,6 +6,8 @@ each other, to give a piece no higher a rank than one beneath it, and to skip a 
 The costs are convex in differences of ranks, so a linear program finds the best whole numbers exactly.
 """
 
+from functools import partial
+
 import numpy as np
 import scipy
 
@@ -31,8 +33,10 @@ def join(
     surfels: Surfels, rims: Rims, field: LayerField, prediction: Prediction, longest_gap: int, sureness: float
 ) -> Surfels:
     """Join the pieces of one rank whose rims continue each other with a mean likelihood above `sureness`."""
-    overlaps, skips = _stacking(surfels, prediction.scale.stride)
-    breaks, likelihoods = _continuations(surfels, rims, field, prediction, longest_gap)
+    (breaks, likelihoods), (overlaps, skips) = prediction.together(
+        partial(_continuations, surfels, rims, field, prediction, longest_gap),
+        partial(_stacking, surfels, prediction.scale.stride),
+    )
     ranks = rank(_OVERLAP * overlaps, skips, breaks)
 
     sheets, sizes = np.arange(surfels.count), surfels.totals(surfels.areas * surfels.strengths)

@@ -1,6 +1,7 @@
 """Pieces: the stretches of ridge that are surely one sheet each, all turned to face the same way through the stack."""
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 import numpy as np
 import scipy
@@ -36,7 +37,7 @@ def find_pieces(surfels: Surfels, prediction: Prediction) -> Surfels:
     surfels = surfels.take(kept[surfels.sheets])
     if not len(surfels):
         return surfels
-    return _oriented(_hinged(surfels.regrouped(surfels.sheets), prediction), stride)
+    return _oriented(_hinged(surfels.regrouped(surfels.sheets), prediction), prediction)
 
 
 def _hinged(surfels: Surfels, prediction: Prediction) -> Surfels:
@@ -78,18 +79,21 @@ def _hinged(surfels: Surfels, prediction: Prediction) -> Surfels:
     return replace(surfels, normals=surfels.normals * signs[surfels.sheets, None]).regrouped(pieces[surfels.sheets])
 
 
-def _oriented(surfels: Surfels, stride: int) -> Surfels:
+def _oriented(surfels: Surfels, prediction: Prediction) -> Surfels:
     """Turn the pieces one by one, each to agree with those near it that have been turned; the surest goes first."""
     sample = surfels.take(one_in(4, len(surfels)))
-    agreement = np.zeros((surfels.count, surfels.count), np.float32)
+
+    def votes_in_boxes(side: int, shift: int, weight: float) -> Floats:
+        boxes = ((sample.positions / prediction.scale.stride + shift) / side).astype(np.int64)
+        shape = [column.max() + 1 for column in boxes.T]
+        columns = 3 * np.ravel_multi_index(tuple(boxes.T), shape) + np.arange(3)[:, None]
+        entries = sample.normals.T.ravel(), (np.tile(sample.sheets, 3), columns.ravel())
+        sums = scipy.sparse.csr_array(entries, shape=(surfels.count, 3 * np.prod(shape)))
+        return np.asarray(weight * (sums @ sums.T).toarray())
+
     # Pieces vote in the boxes that they share. The larger boxes only decide for those that stand alone.
-    for side, shift, weight in ((8, 0, 1), (8, 4, 1), (21, 7, 1e-2), (10**4, 0, 1e-6)):
-        boxes = ((sample.positions / stride + shift) / side).astype(np.int64)
-        shape = (*(column.max() + 1 for column in boxes.T), 3)
-        columns = np.ravel_multi_index((*boxes.T[..., None], np.arange(3)), shape).ravel()
-        entries = sample.normals.ravel(), (np.repeat(sample.sheets, 3), columns)
-        sums = scipy.sparse.csr_array(entries, shape=(surfels.count, np.prod(shape)))
-        agreement += weight * (sums @ sums.T).toarray()
+    boxes = (8, 0, 1), (8, 4, 1), (21, 7, 1e-2), (10**4, 0, 1e-6)
+    agreement = reduce(np.add, prediction.together(*(partial(votes_in_boxes, *box) for box in boxes)))
     signs, votes = np.zeros((2, surfels.count), np.float32)
     votes[np.argmax(agreement.diagonal())] = 1
     for _ in range(surfels.count):
@@ -121,10 +125,11 @@ class Rims:
     def free(self, surfels: Surfels, stride: int) -> Mask:
         """Whether each surfel's sheet may grow from it. A rim that butts on another, as in a cut spiral, may not."""
         rim = surfels.take(self.on_rim)
-        one, other = scipy.spatial.KDTree(rim.positions).query_pairs(2 * stride, output_type="ndarray").T
+        clear = np.flatnonzero(rim.strengths > CLEAR)
+        pairs = clear[scipy.spatial.KDTree(rim.positions[clear]).query_pairs(2 * stride, output_type="ndarray").T]
+        one, other = pairs[:, rim.sheets[pairs[0]] != rim.sheets[pairs[1]]]
         steps = dots(rim.positions[other] - rim.positions[one], rim.normals[one])
-        butts = (rim.sheets[one] != rim.sheets[other]) & (dots(self.outwards[one], self.outwards[other]) < -0.3)
-        butts &= (abs(steps) < 0.4 * stride) & (np.minimum(rim.strengths[one], rim.strengths[other]) > CLEAR)
+        butts = (dots(self.outwards[one], self.outwards[other]) < -0.3) & (abs(steps) < 0.4 * stride)
         free = self.on_rim & self.in_line
         free[np.flatnonzero(self.on_rim)[np.r_[one[butts], other[butts]]]] = False
         return free

@@ -1,8 +1,10 @@
 """From a prediction to surfels on its ridges, at the prediction's own scale."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -123,6 +125,10 @@ class Prediction:
     brightness: Grid
     """Blurred by one unit, and from 0 in air to 1 on a clear sheet."""
 
+    def together(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Each call's result, in threads if the volume is worth it. The longest goes first."""
+        return call_in_threads(*calls, voxels=math.prod(self.shape))
+
 
 def find_ridges(probabilities: Probabilities, level: float) -> tuple[Prediction, Surfels]:
     """Surfels on the ridges that reach `level` of a clear sheet's height. Their normals have either sign."""
@@ -154,18 +160,23 @@ def _scan(probabilities: Probabilities, level: float, scale: Scale) -> tuple[Pre
     dark, top = np.quantile(sample, [0.1, 0.998]).tolist()
     contrast = max(float(np.quantile(sample[sample >= (dark + top) / 2], 0.75)) - dark, _DIMMEST)
 
-    def along(axis: int) -> tuple[Peaks, Numbers]:
+    def along(axis: int) -> "_Ridges":
         found = find_peaks(lattices[axis], stride, dark + level * contrast, _PROMINENCE * contrast)
         steepness = np.maximum(abs(found.slopes[..., 0]), abs(found.slopes[..., 1]))
         seen = np.flatnonzero((steepness[:, 0] < _STEEPEST) | (steepness[:, 1] < _STEEPEST))
         found = Peaks._make(array.take(seen, axis=0) for array in found)
         feet = np.column_stack(np.divmod(found.lines, lattices[axis].shape[1])) * stride + stride // 2
-        return found._replace(lines=3 * found.lines + axis, contrasts=found.contrasts / contrast), feet
+        return _Ridges.of(
+            axis, found._replace(lines=3 * found.lines + axis, contrasts=found.contrasts / contrast), feet
+        )
 
-    peaks, feet = zip(
-        *call_in_threads(*(partial(along, axis) for axis in range(3)), voxels=probabilities.size), strict=True
-    )
-    surfels, scale = _place(Peaks._make(map(np.concatenate, zip(*peaks, strict=True))), np.concatenate(feet), scale)
+    ridges = call_in_threads(*(partial(along, axis) for axis in range(3)), voxels=probabilities.size)
+    # A ridge that is partly a bundle is wider, never narrower, so the single ones are among the narrow half.
+    clear = np.concatenate([part.widths[part.is_clear] for part in ridges])
+    thickness = float(np.quantile(clear, 0.4)) if len(clear) else _THICKNESS * scale.unit
+    scale = replace(scale, thickness=thickness, creased=sum(part.creases for part in ridges) / max(len(clear), 1))
+    placed = call_in_threads(*(partial(part.surfels, thickness) for part in ridges), voxels=probabilities.size)
+    surfels = Surfels(*(np.concatenate([getattr(part, field.name) for part in placed]) for field in fields(Surfels)))
     coarse -= dark
     coarse /= contrast
     depth, height, width = probabilities.shape
@@ -181,10 +192,11 @@ def _blurred(probabilities: Probabilities, sigma: float, step: int, stride: int)
     probabilities, lines = kernel_input(probabilities), slice(stride // 2, None, stride)
     coarse = np.empty(probabilities[::step, ::step, ::step].shape, np.float32)
     lattices = [np.empty(np.moveaxis(probabilities, axis, 2)[lines, lines].shape, np.float32) for axis in range(3)]
-    depth = _SLAB * math.lcm(step, stride)
+    depth, rows = _SLAB * math.lcm(step, stride), np.zeros(probabilities.shape[:2], np.bool_)
+    rows[::step, ::step] = rows[lines] = rows[:, lines] = True
 
     def blur(z: int) -> None:
-        slab = gaussian(probabilities, sigma, slice(z, z + depth))
+        slab = gaussian(probabilities, sigma, slice(z, z + depth), rows[z : z + depth])
         coarse[z // step : (z + depth) // step] = slab[::step, ::step, ::step]
         lattices[0][..., z : z + depth] = np.moveaxis(slab, 0, 2)[lines, lines]
         for axis in (1, 2):
@@ -198,42 +210,56 @@ def _secants(slopes: Floats) -> Floats:
     return np.asarray(np.sqrt(1 + slopes[..., 0] ** 2 + slopes[..., 1] ** 2))
 
 
-def _place(peaks: Peaks, feet: Numbers, scale: Scale) -> tuple[Surfels, Scale]:
-    """One surfel in the middle of each ridge, and one on each flank of a bundle. `feet` is where each line stands."""
-    slopes = np.where(np.isnan(peaks.slopes), peaks.slopes[:, ::-1], peaks.slopes)
-    middle_slopes = (slopes[:, 0] + slopes[:, 1]) / 2
-    widths = (peaks.edges[:, 1] - peaks.edges[:, 0]) / _secants(middle_slopes)
-    before, after = peaks.contrasts.T
-    # A ridge that is partly a bundle is wider, never narrower, so the single ones are among the narrow half.
-    is_clear = np.minimum(before, after) > CLEAR
-    clear = widths[is_clear]
-    thickness = float(np.quantile(clear, 0.4)) if len(clear) else _THICKNESS * scale.unit
-    # A fold bends both edges the same way, and a bump only one.
-    turns = peaks.bends / (1 + peaks.slopes**2)
-    sharp = (np.minimum(turns[:, 0], turns[:, 1]) > _SHARP) | (np.maximum(turns[:, 0], turns[:, 1]) < -_SHARP)
-    creased = float((sharp[:, 0] | sharp[:, 1])[is_clear].sum()) / max(len(clear), 1)
+@dataclass(frozen=True)
+class _Ridges:
+    """The peaks on the lines along one axis."""
 
-    places = peaks.edges + thickness / 2 * _secants(peaks.slopes) * np.array([1, -1], np.float32)
-    slopes = peaks.slopes.copy()
-    strengths = np.float32(_FLANK_STRENGTH) * np.minimum(peaks.contrasts, 1)
-    strengths[~(places[:, 1] - places[:, 0] > 0.4 * thickness)] = 0
-    single = widths < _BUNDLE * thickness
-    narrowness = np.clip(1 - 1.2 * (widths / thickness - 1.15), 0, 1)
-    places[single, 0] = (peaks.edges[single, 0] + peaks.edges[single, 1]) / 2
-    slopes[single, 0] = middle_slopes[single]
-    strengths[single, 0] = (np.minimum(np.sqrt(before * after), 1) * narrowness)[single]
-    strengths[single, 1] = 0
+    axis: int
+    peaks: Peaks
+    feet: Numbers
+    """Where each one's line stands."""
+    middle_slopes: Floats
+    widths: Floats
+    is_clear: Mask
+    creases: int
+    """How many of the clear ones turn sharply."""
 
-    gentle = np.maximum(abs(slopes[..., 0]), abs(slopes[..., 1])) < _STEEPEST
-    peak, side = np.nonzero((strengths > WEAKEST) & gentle)
-    positions = np.column_stack([feet[peak], places[peak, side]]).astype(np.float32)
-    normals = units(np.column_stack([-slopes[peak, side], np.ones(len(peak), np.float32)]))
-    lines = peaks.lines[peak]
-    for axis, order in enumerate(([2, 0, 1], [0, 2, 1])):  # from (row, column, along the line) to (z, y, x)
-        rows = slice(*np.searchsorted(lines % 3, [axis, axis + 1]))
-        positions[rows], normals[rows] = positions[rows, order], normals[rows, order]
-    surfels = Surfels(positions, normals, strengths[peak, side], ~single[peak], lines, np.zeros(len(peak), np.int32))
-    return surfels, replace(scale, thickness=thickness, creased=creased)
+    @classmethod
+    def of(cls, axis: int, peaks: Peaks, feet: Numbers) -> "_Ridges":
+        slopes = np.where(np.isnan(peaks.slopes), peaks.slopes[:, ::-1], peaks.slopes)
+        middle_slopes = (slopes[:, 0] + slopes[:, 1]) / 2
+        widths = (peaks.edges[:, 1] - peaks.edges[:, 0]) / _secants(middle_slopes)
+        is_clear = np.minimum(*peaks.contrasts.T) > CLEAR
+        # A fold bends both edges the same way, and a bump only one.
+        turns = peaks.bends / (1 + peaks.slopes**2)
+        sharp = [(np.minimum(*edges) > _SHARP) | (np.maximum(*edges) < -_SHARP) for edges in turns.T]
+        return cls(axis, peaks, feet, middle_slopes, widths, is_clear, int(((sharp[0] | sharp[1]) & is_clear).sum()))
+
+    def surfels(self, thickness: float) -> Surfels:
+        """One in the middle of each ridge, and one on each flank of a bundle."""
+        peaks, widths = self.peaks, self.widths
+        places = peaks.edges + thickness / 2 * _secants(peaks.slopes) * np.array([1, -1], np.float32)
+        slopes = peaks.slopes.copy()
+        strengths = np.float32(_FLANK_STRENGTH) * np.minimum(peaks.contrasts, 1)
+        strengths *= (places[:, 1] - places[:, 0] > 0.4 * thickness)[:, None]
+        single = widths < _BUNDLE * thickness
+        narrowness = np.clip(1 - 1.2 * (widths / thickness - 1.15), 0, 1)
+        before, after = peaks.contrasts.T
+        np.copyto(places[:, 0], (peaks.edges[:, 0] + peaks.edges[:, 1]) / 2, where=single)
+        np.copyto(slopes[:, 0].T, self.middle_slopes.T, where=single)
+        np.copyto(strengths[:, 0], np.minimum(np.sqrt(before * after), 1) * narrowness, where=single)
+        strengths[:, 1] *= ~single
+
+        gentle = np.maximum(abs(slopes[..., 0]), abs(slopes[..., 1])) < _STEEPEST
+        chosen = np.flatnonzero((strengths > WEAKEST) & gentle)
+        peak = chosen // 2
+        positions = np.column_stack([self.feet.take(peak, axis=0), places.take(chosen)]).astype(np.float32)
+        normals = units(np.column_stack([-slopes.reshape(-1, 2).take(chosen, axis=0), np.ones(len(peak), np.float32)]))
+        order = np.insert([0, 1], self.axis, 2)  # from (row, column, along the line) to (z, y, x)
+        vectors = positions.take(order, axis=1), normals.take(order, axis=1)
+        return Surfels(
+            *vectors, strengths.take(chosen), ~single[peak], peaks.lines[peak], np.zeros_like(peak, np.int32)
+        )
 
 
 def _least_gap(surfels: Surfels, scale: Scale) -> float:

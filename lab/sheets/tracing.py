@@ -1,12 +1,14 @@
 """From a prediction to whole, separate sheets, each a smooth surface of surfels. `docs/repair.md` has the method."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..kernels.bits import Mask, Probabilities, Shape
 from ..kernels.filters import Floats
 from ..kernels.surfels import MOST_NEIGHBOURS, neighbours_among, outward_directions
+from ..kernels.threads import keeping_threads
 from ..kernels.vectors import Numbers, dots, lengths, units
 from .gaps import choose_sheets, fill_gaps
 from .layers import LayerField, Layering
@@ -42,6 +44,7 @@ class Tracing:
     """For each surfel where its sheet ends in air, the way out; 0 for the others."""
 
 
+@keeping_threads()
 def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_area: int, stiffness: float) -> Tracing:
     """Find the sheets of a prediction. The parameters are those of `refit_sheets`."""
     prediction, surfels = find_ridges(probabilities, level)
@@ -90,16 +93,17 @@ def _find_sheets(
     field = LayerField.fit(surfels, prediction)
     surfels = _keep(surfels, _follows_layers(surfels, field.gradients(surfels.positions)))
 
-    rims = Rims.of(surfels, prediction)
+    field, rims = prediction.together(partial(field.refit, surfels), partial(Rims.of, surfels, prediction))
     for sureness in _SURENESS:
-        field = field.refit(surfels)
         surfels = join(surfels, rims, field, prediction, longest_gap, sureness)
-    field = field.refit(surfels)
+        field = field.refit(surfels)
     surfels = _conform(surfels, field, prediction.scale)
 
     rims = Rims.of(surfels, prediction)
-    sheets = choose_sheets(surfels, rims, field, prediction, min_area, usual_piece)[surfels.sheets]
-    return _some(replace(surfels, sheets=sheets).take(sheets >= 0)), rims.free(surfels, stride)[sheets >= 0], field
+    choose = partial(choose_sheets, surfels, rims, field, prediction, min_area, usual_piece)
+    numbers, free = prediction.together(choose, partial(rims.free, surfels, stride))
+    sheets = numbers[surfels.sheets]
+    return _some(replace(surfels, sheets=sheets).take(sheets >= 0)), free[sheets >= 0], field
 
 
 def _keep(surfels: Surfels, chosen: Mask) -> Surfels:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import scipy
@@ -12,7 +13,8 @@ from ..kernels.components import label
 from ..kernels.filters import gaussian
 from ..kernels.flooding import grow, shrink
 from ..kernels.morphology import ball, box, dilate, erode
-from ..kernels.topology import Topology, euler_characteristics, tiles
+from ..kernels.threads import call_in_threads, keeping_threads, thread_count
+from ..kernels.topology import Topology, count_cavities, euler_characteristic, euler_characteristics, tiles
 from ..kernels.tunnels import tunnel_positions
 from ..kernels.words import Indices
 
@@ -34,15 +36,27 @@ def views(shape: Shape, tiled: bool, rim: int) -> list[Box]:
     return boxes
 
 
+@keeping_threads()
 def mend(mask: BitMask, probabilities: Probabilities, radius: int, boxes: list[Box]) -> BitMask:
     """Leave no tunnel and no cavity in any of the boxes, without joining two 26-connected components."""
     # Most faults are small, and are mended where they are. Small boxes go first, since they are quicker to search.
     ordered, waiting = sorted(boxes, key=lambda view: math.prod(shape_of(view))), []
+    ahead: dict[int, tuple[BitMask, Indices] | None] = {}
+
+    def search(view: Box) -> tuple[BitMask, Indices] | None:
+        return _faulty(mask.crop(view), corner_of(view), radius + 1)
+
     for number, view in enumerate(ordered):
-        if found := _faulty(mask.crop(view), corner_of(view), radius + 1):
+        if number not in ahead:
+            # Spare threads search the next boxes, and what they find stands unless the mask changes there first.
+            numbers = [n for n in range(number, len(ordered)) if n not in ahead][: thread_count()]
+            searches = call_in_threads(*(partial(search, ordered[n]) for n in numbers), voxels=mask.size)
+            ahead.update(zip(numbers, searches, strict=True))
+        if found := ahead.pop(number):
             mask = mask.copy()
             for changed in _mend_in_spots(mask, *found, probabilities, radius):
                 waiting += [other for other in ordered[:number] if not is_empty(common(other, changed))]
+                ahead = {n: faults for n, faults in ahead.items() if is_empty(common(ordered[n], changed))}
             waiting.append(view)
     # A cut in one box may open a tunnel in another. From here on voxels only go, so the loop ends.
     waiting = [view for view in reversed(ordered) if view in waiting]
@@ -140,7 +154,7 @@ def _cuts(mask: BitMask, probabilities: Probabilities, spared: BitMask | None = 
         levels += core.at(voxels) * np.uint8(2)
     if spared is not None:
         levels[spared.at(voxels)] = 16 + 2 * _DEEPEST
-    return mask - grow(label(mask, 6).first_voxels, voxels, levels, mask.shape)
+    return marked(voxels[~grow(label(mask, 6).first_voxels, voxels, levels, mask.shape)], mask.shape)
 
 
 def _plugged(mask: BitMask, radius: int, allowed: BitMask) -> BitMask:
@@ -161,11 +175,11 @@ def _fault_positions(mask: BitMask, radius: int) -> Indices:
     """Positions that include those of the cavities, and of the tunnels that a plug could close."""
     topology = Topology(mask)
     _, tunnels, cavities = topology.betti
-    found = [cavity_positions(topology)] if cavities else []
-    return np.concatenate([np.empty((0, 3), np.int64), *found, *_narrow_tunnels(mask, tunnels, 2 * radius + 12)])
+    found = cavity_positions(topology) if cavities else np.empty((0, 3), np.int64)
+    return np.concatenate([found, *_narrow_tunnels(mask, tunnels, cavities, 2 * radius + 12)])
 
 
-def _narrow_tunnels(mask: BitMask, count: int, width: int) -> Iterator[Indices]:
+def _narrow_tunnels(mask: BitMask, count: int, cavities: int, width: int) -> Iterator[Indices]:
     """Positions that include those of the tunnels up to `width` across. The mask has `count` tunnels in all.
 
     Counting tunnels is far quicker than locating them, so it narrows them down to small boxes first.
@@ -183,7 +197,8 @@ def _narrow_tunnels(mask: BitMask, count: int, width: int) -> Iterator[Indices]:
     shape[axis] = (shape[axis] + width + 1) // 2
     for corner in (0 * step, (mask.shape[axis] - shape[axis]) * step):
         half = mask.window(corner, shape)
-        for positions in _narrow_tunnels(half, Topology(half).betti[1], width):
+        own = count_cavities(half) if cavities else 0  # a part has no cavity that the whole lacks
+        for positions in _narrow_tunnels(half, label(half, 6).count + own - euler_characteristic(half), own, width):
             yield positions + corner
 
 
@@ -199,7 +214,7 @@ def membranes(mask: BitMask, radius: int, nearby: BitMask) -> BitMask:
     part = mask.window(corner, voxels.max(axis=0) + radius + 1 - corner)
     density = gaussian(part.unpack(), (radius + 1) / 2)[tuple((voxels - corner).T)]
     levels = 255 - np.searchsorted(np.quantile(density, np.arange(1, 256) / 256), density)
-    return shrink(part, voxels - corner, levels.astype(np.uint8)).window(-corner, mask.shape) & swelling
+    return marked(voxels[shrink(part, voxels - corner, levels.astype(np.uint8))], mask.shape)
 
 
 def add_apart(mask: BitMask, extra: BitMask) -> BitMask:

@@ -208,17 +208,18 @@ def within_survey(volumes: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
             return
 
 
-def decode(block: NDArray[Any], encoding: str) -> "Probabilities":
-    """Any part of a volume as C-ordered float32 probabilities, checked against the volume's encoding."""
+def decode(block: NDArray[Any], encoding: str, room: "Probabilities | None" = None) -> "Probabilities":
+    """Any part of a volume as C-ordered float32 probabilities, checked against the volume's encoding.
+
+    If it is given `room` of the block's shape, it may fill and return that.
+    """
     if encoding == "probability":
         return _checked_floats(block)
     _check_whole_numbers(block, encoding)
     if encoding in ("nonzero", "class1"):
-        return (block != 0 if encoding == "nonzero" else block == 1).astype(np.float32, order="C")  # type: ignore[no-any-return]
-    if encoding == "mask":
-        return block.astype(np.float32, order="C")
+        block = block != 0 if encoding == "nonzero" else block == 1
     # A division, unlike a product with 1 / 255, gives the very float32 that v / 255 does in any precision.
-    return np.divide(block, np.float32(_FULL_SCALE[encoding]), dtype=np.float32, order="C")  # type: ignore[no-any-return]
+    return np.divide(block, np.float32(_FULL_SCALE.get(encoding, 1)), room, dtype=np.float32, order="C")  # type: ignore[no-any-return]
 
 
 def _ambiguous(found: str, choices: Iterable[str]) -> InputError:
@@ -230,7 +231,8 @@ def _checked_floats(block: NDArray[Any]) -> "Probabilities":
     with np.errstate(over="ignore"):
         values = np.ascontiguousarray(block, dtype=np.float32)
     # As unsigned integers, NaN, negative numbers and those above 1 all exceed 1.0, so one pass finds any of them.
-    if values.view(np.uint32).max(initial=0) <= _BITS_OF_ONE:
+    bits = np.atleast_1d(values).view(np.uint32)
+    if all(for_each_slab(lambda slab: bits[slab].max(initial=0) <= _BITS_OF_ONE, bits.shape)):
         return values
     lowest, highest = values.min(), values.max()
     if np.isnan(lowest):

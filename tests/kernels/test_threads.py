@@ -1,9 +1,10 @@
 import threading
+import time
 
 import pytest
 
 from sheetlab.kernels import threads
-from sheetlab.kernels.threads import cached, limit_threads, map_in_threads, thread_count
+from sheetlab.kernels.threads import cached, limit_threads, map_in_threads, map_ranges
 
 
 def test_items_run_together_and_come_back_in_order():
@@ -24,11 +25,22 @@ def test_items_run_together_and_come_back_in_order():
     assert squares[4].area == 16  # alone, computing it again would break the barrier
 
 
-@pytest.mark.parametrize(("items", "share"), [(0, 0), (1, 7), (2, 3), (7, 1), (20, 1)])
-def test_calls_inside_get_their_share(items, share):
-    with limit_threads(7):
-        assert map_in_threads(lambda _: thread_count(), range(items)) == [share] * items
-        assert thread_count() == 7
+@pytest.mark.parametrize("outer", [1, 2, 7])
+def test_calls_inside_share_the_same_threads(outer):
+    def inner(item):
+        time.sleep(0.002)
+        return item, threading.get_ident()
+
+    with limit_threads(3):
+        found = map_in_threads(lambda _: map_in_threads(inner, range(9)), range(outer))
+    assert all([item for item, _ in results] == list(range(9)) for results in found)
+    assert len({thread for results in found for _, thread in results}) <= 3
+
+
+@pytest.mark.parametrize("count", [0, 5, 16_001, 100_003])
+def test_ranges_hold_each_row_once(count):
+    with limit_threads(3):
+        assert [row for rows in map_ranges(range(count).__getitem__, count) for row in rows] == list(range(count))
 
 
 @pytest.mark.parametrize("count", [1, 4])
