@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numba.core import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -37,6 +38,16 @@ class _HelperLibrary(_KernelLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+def compile_plain_types(dispatcher: Any) -> None:
+    """numba would compile a function again for each whole number that it is called with."""
+
+    def plain(kind: Any) -> Any:
+        return types.Tuple([plain(part) for part in kind]) if type(kind) is types.Tuple else types.unliteral(kind)
+
+    compile_as_given = dispatcher.compile
+    dispatcher.compile = lambda signature: compile_as_given(tuple(map(plain, signature)))
 
 
 class KernelCompiler(Compiler):  # type: ignore[misc]

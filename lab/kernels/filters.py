@@ -210,9 +210,8 @@ def _lowest_eigenvalue(
     a, b, c = zz - mean, yy - mean, xx - mean
     spread = np.sqrt((a * a + b * b + c * c + _2 * (zy * zy + zx * zx + yx * yx)) * _SIXTH + _TINY)
     det = (a * (b * c - yx * yx) - zy * (zy * c - yx * zx) + zx * (zy * yx - b * zx)) / (spread * spread * spread)
-    excess, e = max(_2 - det, _0), _1
-    for _ in range(2):
-        e = np.sqrt(excess / (_3 + e))
+    excess = max(_2 - det, _0)
+    e = np.sqrt(excess / (_3 + np.sqrt(excess / (_3 + _1))))  # as a loop, this would keep the caller from vectorising
     return np.float32(mean - spread * (_1 + e))
 
 

@@ -19,7 +19,7 @@ import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
-from .compiler import KernelCompiler
+from .compiler import KernelCompiler, compile_plain_types
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,6 +50,7 @@ def kernel(function: F) -> F:
         dispatcher = compiler(function)
     if not numba.config.DISABLE_JIT:
         _compile_in_turn(dispatcher)
+        compile_plain_types(dispatcher)
         _load_lightly(dispatcher._cache)
     return cast(F, dispatcher)
 
@@ -57,7 +58,10 @@ def kernel(function: F) -> F:
 def helper(function: F) -> F:
     """Mark a small function that only kernels call; it is compiled into each of them."""
     options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
-    return cast(F, numba.njit(**options)(function))
+    dispatcher = numba.njit(**options)(function)
+    if not numba.config.DISABLE_JIT:
+        compile_plain_types(dispatcher)
+    return cast(F, dispatcher)
 
 
 def clock() -> float:

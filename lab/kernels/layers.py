@@ -14,6 +14,7 @@ import numpy as np
 from .filters import Floats
 from .jit import helper, kernel
 from .vectors import Numbers, Reals
+from .words import ONE
 
 _RUN = 256  # cells that are worked on together; a constant, so that the compiler sees that their tables lie apart
 _CORNERS = np.array(list(np.ndindex(2, 2, 2)))
@@ -136,19 +137,28 @@ def _add_cell_forces(field: Floats, cells: Floats, plane: int, width: int, corne
                 target[i] += source[i]
 
 
+@helper
+def _add_pair(forces: Floats, at: np.uint64, first: float, second: float) -> None:
+    forces[at], forces[at + ONE] = forces[at] + first, forces[at + ONE] + second
+
+
 @kernel
 def _add_piece_forces(
     field: Floats, plane: int, width: int, points: _Points, values: Floats, sums: Reals, forces: Floats
 ) -> None:
     firsts, shares, weights, pieces, totals = points
+    # The corners are written out: the compiler makes slower code of a loop over them.
+    b, c, d = np.uint64(width), np.uint64(plane), np.uint64(plane + width)
     for i in range(len(firsts)):
-        value = np.float32(0)
-        for k in range(8):
-            value += shares[i, k] * field[np.uint64(firsts[i] + (k >> 2) * plane + (k >> 1 & 1) * width + (k & 1))]
-        values[i] = value
-        sums[np.uint32(pieces[i])] += weights[i] * value
+        at, share = np.uint64(np.uint32(firsts[i])), shares[i]
+        value = share[0] * field[at] + share[1] * field[at + ONE] + share[2] * field[at + b]
+        value = value + share[3] * field[at + b + ONE] + share[4] * field[at + c] + share[5] * field[at + c + ONE]
+        values[i] = value + share[6] * field[at + d] + share[7] * field[at + d + ONE]
+        sums[np.uint32(pieces[i])] += weights[i] * values[i]
     for i in range(len(firsts)):
-        piece, first = np.uint32(pieces[i]), firsts[i]
+        at, share, piece = np.uint64(np.uint32(firsts[i])), shares[i], np.uint32(pieces[i])
         force = weights[i] * (values[i] - np.float32(sums[piece]) / totals[piece])
-        for k in range(8):
-            forces[np.uint64(first + (k >> 2) * plane + (k >> 1 & 1) * width + (k & 1))] += shares[i, k] * force
+        _add_pair(forces, at, share[0] * force, share[1] * force)
+        _add_pair(forces, at + b, share[2] * force, share[3] * force)
+        _add_pair(forces, at + c, share[4] * force, share[5] * force)
+        _add_pair(forces, at + d, share[6] * force, share[7] * force)
