@@ -1,6 +1,5 @@
 """`sheetlab demo`: the whole lab on a few simulated cases."""
 
-import importlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr
@@ -16,13 +15,20 @@ from ..analysis.description import Analysis
 from ..errors import SheetlabError
 from ..io.claim import Claim, Kind, claim_file, claim_folder
 from ..io.files import PathLike
+from ..kernels.bits import BitMask
+from ..kernels.discs import draw_discs
 from ..kernels.threads import limit_threads, thread_count
 from ..metrics.scorer import score
+from ..metrics.whole_sheets import whole_sheets
+from ..morphology.features import mask_features, prediction_features
 from ..plans.plan import PLAN, Plan
 from ..search.config import load_config, set_up
 from ..search.resuming import RUN
 from ..search.run import Run
 from ..search.sweep import sweeping
+from ..sheets.pieces import neighbours_of
+from ..sheets.refining import refine
+from ..sheets.ridges import find_ridges
 from ..simulate import simulate_case, write_cases
 from ..strategy.catalogue import named_strategy
 from ..workers.pool import Failure, Job, open_pool
@@ -79,24 +85,22 @@ def demo(out: PathLike = "sheetlab-demo", *, announce: Callable[[str], None] = l
         Is told of each stage as it starts.
     """
     folder, ids = Path(out), [f"case{number:02}" for number in range(1, CASES + 1)]
-    # Compiling is most of a first demo, so a second core takes the kernels of repair, and then the two pages.
+    # Compiling is most of a first demo, so a second core takes the kernels of repair, and then the analysis.
     with claim_folder(folder, _DEMO, [*_FOLDERS, "analysis", "sweep.yaml"]) as claim, _second_core() as start:
         start(_compile_repair)
         announce(f"Simulating {CASES} cases of {SIZE} x {SIZE} x {SIZE} voxels, with bundles, gaps, holes and bridges")
         _start_afresh(claim)
         announce("Analysing them (the first run also compiles the kernels, which takes a while)")
         analysed = start(partial(_analyze, folder, ids))
-        start(_import_report)
-        score(*np.random.default_rng(0).random((2, 16, 16, 16)) < 0.5)  # noise needs every kernel of the score
+        _compile_the_rest()
         _compile_repair()  # here too, or its imports would count as the default's run time
         announce(f"Sweeping {TRIALS} trials")
         with sweeping(set_up(load_config(folder / "sweep.yaml", {"cases": ids})), folder / "run", 0, None) as run:
             pass
-        reported = start(partial(build_report, run.path, workers=0))
+        build_report(run, workers=0)
         announce("Recommending a strategy for each case")
         plan = recommend(folder / "predictions", run, out=folder / "plan.yaml", cases=ids, workers=0)
         analysis = analysed()
-        reported()
     return Demo(folder, analysis, run, plan)
 
 
@@ -124,8 +128,16 @@ def _compile_repair() -> None:
     named_strategy("default")(simulate_case(0, 48, model="broken")[0])
 
 
-def _import_report() -> None:
-    importlib.import_module("..report.run_page", __package__)
+def _compile_the_rest() -> None:
+    """The kernels of a sweep, and the last ones of repair, which the other core has not come to yet."""
+    noise = np.random.default_rng(0).random((2, 16, 16, 16), np.float32)
+    score(*noise < 0.5)  # noise needs every kernel of the score
+    prediction, surfels = find_ridges(simulate_case(0, 32)[0], 0.2)
+    draw_discs(surfels.positions, surfels.normals, surfels.strengths, surfels.sheets, 4, prediction.shape)
+    prediction_features(noise[0])
+    mask_features(BitMask.above(noise[0], 0.5), noise[0])
+    whole_sheets(*noise < 0.5)
+    refine(surfels, neighbours_of(surfels, prediction, 1), prediction, 0.5)
 
 
 def _analyze(folder: Path, ids: list[str]) -> Analysis:

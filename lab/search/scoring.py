@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from .config import Setup
 from .storage import FILE_NAME, PREDICTION, Storage
 from .trials import Result, objective_of
 
+_KEPT_VOXELS = 256**3
 _LOADING_SECONDS = 120.0  # on top of a strategy's limit: reading, compiling and scoring
 
 
@@ -68,14 +69,21 @@ class CaseScorer:
         return None, prediction_features(_loaded(self.case, self.settings)[0].cache.probabilities())
 
 
-@lru_cache(maxsize=1)
+_kept: dict[tuple[Case, MetricSettings], tuple[Evaluator, dict[bytes, Score]]] = {}
+
+
 def _loaded(case: Case, settings: MetricSettings) -> tuple[Evaluator, dict[bytes, Score]]:
-    return Evaluator(case, settings), {}
+    """A worker has one case. A sweep without workers goes round them all, and keeps them if they are small."""
+    if (case, settings) not in _kept:
+        if sum(math.prod(kept.shape) for kept, _ in _kept) + math.prod(case.shape) > _KEPT_VOXELS:
+            forget_cases()
+        _kept[case, settings] = Evaluator(case, settings), {}
+    return _kept[case, settings]
 
 
-def forget_case() -> None:
+def forget_cases() -> None:
     """For a sweep without workers: the next one in this process may find other data at the same paths."""
-    _loaded.cache_clear()
+    _kept.clear()
 
 
 def _describe(error: Exception) -> str:

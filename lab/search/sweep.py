@@ -22,7 +22,7 @@ from .pruning import case_order, race, stages
 from .resuming import RUN, begin
 from .run import Run
 from .samplers import ROUND_SIZE, GridSampler, Study, quiet_optuna
-from .scoring import Scoring, forget_case
+from .scoring import Scoring, forget_cases
 from .space import Point
 from .storage import Storage
 from .trials import Trial, best_by_chain
@@ -42,7 +42,7 @@ def sweeping(setup: Setup, folder: Path, workers: int | None, scheduler: str | N
     voxels = max(math.prod(case.files.shape) * (3 + len(case.files.sources)) // 4 for case in setup.cases)
     with ExitStack() as stack:
         stack.enter_context(quiet_optuna())
-        stack.callback(forget_case)
+        stack.callback(forget_cases)
         pool = stack.enter_context(closing(open_pool(workers, scheduler, voxels, keep_cases=True)))
         claim = stack.enter_context(claim_folder(folder, RUN, inputs=setup.inputs))
         begin(claim, setup)
