@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from numba.core import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.types.containers import Tuple
+from numba.core.types.misc import unliteral
 
 
 class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -44,7 +45,7 @@ def compile_plain_types(dispatcher: Any) -> None:
     """numba would compile a function again for each whole number that it is called with."""
 
     def plain(kind: Any) -> Any:
-        return types.Tuple([plain(part) for part in kind]) if type(kind) is types.Tuple else types.unliteral(kind)
+        return Tuple([plain(part) for part in kind]) if type(kind) is Tuple else unliteral(kind)
 
     compile_as_given = dispatcher.compile
     dispatcher.compile = lambda signature: compile_as_given(tuple(map(plain, signature)))
