@@ -30,6 +30,7 @@ MAX_CACHE_BYTES = 32 * 2**30
 
 _RETRIES_AT_FIRST = 5  # before a job has begun, a mistyped address is likelier than a passing fault
 _USUAL_ARRAYS = (*map(str, range(10)), "probabilities")
+_MOST_REQUESTS = 16  # at once, to one store from one worker
 _SMALLEST_FILE = 4096  # on disk
 
 
@@ -58,6 +59,7 @@ class RemoteStore(WrapperStore[ObjectStore[Any]]):
         super().__init__(ObjectStore(_client(url.address, url.login), read_only=True))
         self.url = url
         self._may_be_nested: set[str] = set()
+        self._requests = asyncio.Semaphore(_MOST_REQUESTS)
 
     def _with_store(self, store: object) -> "RemoteStore":
         return self
@@ -92,7 +94,8 @@ class RemoteStore(WrapperStore[ObjectStore[Any]]):
         waits = list(RETRY_SECONDS if self.url.cache else RETRY_SECONDS[:_RETRIES_AT_FIRST])
         while True:
             try:
-                return await self._store.get(key, prototype, byte_range)
+                async with self._requests:
+                    return await self._store.get(key, prototype, byte_range)
             except (PermissionDeniedError, UnauthenticatedError):
                 hint = "; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or unset them" if self.url.is_s3 else ""
                 raise InputError(f"the server denies access to {key}{hint}") from None
