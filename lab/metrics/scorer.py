@@ -1,6 +1,6 @@
 """Scoring arrays: once, or many candidates against one label."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..errors import InputError, remedying
 from ..kernels.bits import BitMask, Box
 from ..kernels.components import label
-from ..kernels.threads import call_in_threads
+from ..kernels.threads import call_in_threads, keeping_threads
 from ..kernels.topology import Topology, tiles
 from ..volumes.encoding import ACTIVATE_FIRST, as_array, decide_encoding, decode
 from ..volumes.labels import checked_label
@@ -48,14 +48,17 @@ class PreparedLabel:
 
     def score(self, mask: BitMask) -> Score:
         mask = self.visible(mask)
-        surface_dice, (split, merge), *by_tile = call_in_threads(
-            partial(self.surface_dice, mask),
-            lambda: variation_of_information(label(mask, self.settings.voi_connectivity), self._components),
-            *(partial(self._counts, mask, box, tile) for box, tile in self._tiles),
-            voxels=mask.size,
-        )
+        calls: list[Callable[[], Any]] = [partial(self._counts, mask, box, tile) for box, tile in self._tiles]
+        # Two tiles at once would take turns at the GIL, so the two long kernels are spread among them.
+        middle = len(calls) // 2
+        calls.insert(middle, partial(self._voi, mask))
+        surface_dice, *by_tile = call_in_threads(partial(self.surface_dice, mask), *calls, voxels=mask.size)
+        split, merge = by_tile.pop(middle)
         counts = [[sum(column) for column in zip(*dimension, strict=True)] for dimension in zip(*by_tile, strict=True)]
         return Score.from_terms(surface_dice, split, merge, counts, self.settings)
+
+    def _voi(self, visible: BitMask) -> tuple[float, float]:
+        return variation_of_information(label(visible, self.settings.voi_connectivity), self._components)
 
     def _counts(self, visible: BitMask, box: Box, tile: LabelTile) -> list[Counts]:
         matching = Matching(Topology(visible.crop(box)), tile)
@@ -117,6 +120,7 @@ class Scorer:
         ignored = ignored_voxels(label, ignore_mask, self.settings.ignore_label)
         self.label = PreparedLabel(BitMask.where(label, np.not_equal, 0), ignored, self.settings)
 
+    @keeping_threads()
     def __call__(self, prediction: ArrayLike | BitMask) -> Score:
         return self.label.score(self.mask_of(prediction))
 
@@ -148,6 +152,7 @@ class Scorer:
             raise InputError(f"the prediction {error}") from None
 
 
+@keeping_threads()
 def score(prediction: ArrayLike | BitMask, label: ArrayLike, **settings: Any) -> Score:
     """Compute the competition's score for one case.
 
