@@ -13,6 +13,8 @@ import scipy.sparse.linalg
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ..kernels.bits import Mask
+from ..kernels.threads import map_in_threads
 from ..kernels.words import Indices
 
 Doubles = NDArray[np.float64]
@@ -58,24 +60,28 @@ def flatten(positions: Doubles, normals: Doubles, neighbours: Indices, spacing: 
     starts, ranks = np.nonzero(neighbours >= 0)
     links = scipy.sparse.csr_array((np.ones(len(starts)), (starts, neighbours[starts, ranks])), (len(positions),) * 2)
     links = links + links.T
-    with threadpool_limits(1):  # on a busy machine, BLAS's threads make these small solves ten times slower
-        return list(_charts(positions, normals, links, spacing))
 
+    def charts(members: Indices) -> list[Chart]:
+        pieces = sorted(_connected(links, members), key=len, reverse=True)
+        return [chart for own in map_in_threads(charts_of_piece, pieces) for chart in own]
 
-def _charts(positions: Doubles, normals: Doubles, links: scipy.sparse.csr_array, spacing: float) -> Iterator[Chart]:
-    pending = _connected(links, np.arange(len(positions)))
-    while pending:
-        members = pending.pop()
+    def charts_of_piece(members: Indices) -> list[Chart]:
         own_links = links[members][:, members]
         chart, faulty = _chart(members, positions[members], normals[members], own_links, spacing)
         if faulty <= _MOST_FAULTY:
-            yield chart
-            continue
-        offsets = chart.positions - chart.positions.mean(axis=0)
-        is_beyond = offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, -1] > 0
-        for half in is_beyond, ~is_beyond:
-            with_seam = half | (own_links @ half > 0)  # so that the two overlap a little
-            pending += _connected(links, members[with_seam if with_seam.mean() < 0.9 else half])
+            return [chart]
+        return [chart for half in _halves(chart.positions, own_links) for chart in charts(members[half])]
+
+    with threadpool_limits(1):  # on a busy machine, BLAS's threads make these small solves ten times slower
+        return charts(np.arange(len(positions)))
+
+
+def _halves(positions: Doubles, links: scipy.sparse.csr_array) -> Iterator[Mask]:
+    offsets = positions - positions.mean(axis=0)
+    is_beyond = offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, -1] > 0
+    for half in is_beyond, ~is_beyond:
+        with_seam = half | (links @ half > 0)  # so that the two overlap a little
+        yield with_seam if with_seam.mean() < 0.9 else half
 
 
 def _connected(links: scipy.sparse.csr_array, members: Indices) -> list[Indices]:
@@ -95,7 +101,7 @@ def _chart(
     # Each link, as the tangent planes at its two ends see it, at its true length.
     vectors = positions[ends] - positions[starts]
     lengths = np.linalg.norm(vectors, axis=1)
-    here, there = (lengths * _unit((vectors * tangents[end]).sum(axis=1)) for end in (starts, ends))
+    here, there = (lengths * _unit(np.einsum("ij,ij->i", vectors, tangents[end])) for end in (starts, ends))
 
     def gathered(values: Complexes) -> Complexes:
         return np.bincount(starts, values.real, count) + 1j * np.bincount(starts, values.imag, count)
@@ -103,7 +109,9 @@ def _chart(
     def solver(couplings: Complexes | Doubles) -> scipy.sparse.linalg.SuperLU:
         diagonal = scipy.sparse.diags_array(np.bincount(starts, minlength=count) + _SLACK)
         matrix = diagonal - scipy.sparse.csr_array((couplings, (starts, ends)), (count, count))
-        return scipy.sparse.linalg.splu(matrix.tocsc(), diag_pivot_thresh=0, options={"SymmetricMode": True})
+        # SuperLU's defaults are for matrices that are denser, and not symmetric.
+        settings = {"relax": 1, "panel_size": 1, "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+        return scipy.sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", **settings)
 
     # The turns that agree best are the lowest eigenvector of this Laplacian, which inverse iteration finds.
     turning, turns = solver(_unit(there * here.conj())), (np.arange(count) == count // 2).astype(np.complex128)
@@ -132,4 +140,5 @@ def _pairs(numbers: Complexes) -> Doubles:
 
 def _unit(numbers: Complexes) -> Complexes:
     """Of 0 too, for which it gives 1."""
-    return np.asarray(np.exp(1j * np.angle(numbers)))
+    sizes = abs(numbers)
+    return np.asarray(np.divide(numbers, sizes, out=np.ones_like(numbers), where=sizes > 0))
