@@ -27,3 +27,14 @@ def mask_pairs(shapes=shapes):
         return first, np.where(np.random.default_rng([seed, 1]).random(shape) < damage, second, first)
 
     return st.builds(pair, seeds, shapes, st.sampled_from([0.05, 0.2, 1]))
+
+
+def spiral(shape, pitch, lean=0.0, squash=1.0):
+    """For each voxel, the distance to a sheet that winds round the z axis, and the radius. The axis may lean."""
+    z, y, x = (
+        place - np.float32(size / 2 - 0.3) for place, size in zip(np.indices(shape, "f4", True), shape, strict=True)
+    )
+    y = squash * (y + lean * z)
+    radius = np.hypot(y, x)
+    across = (radius - pitch * np.arctan2(y, x) / (2 * np.pi)) % pitch - pitch / 2
+    return abs(across) * radius / np.hypot(squash * y, x), radius

@@ -7,6 +7,7 @@ from ..kernels.components import label
 from ..kernels.discs import draw_discs
 from ..kernels.filters import Floats
 from ..kernels.surfels import averaged
+from ..kernels.words import Indices
 from .ridges import CLEAR
 from .tracing import Tracing
 
@@ -32,8 +33,14 @@ def draw(tracing: Tracing, thickness: float, clearance: float) -> BitMask:
     centres = surfels.positions - np.float32(radius - _PAST_THE_RIM) * tracing.ends
     ranks = np.argsort(np.argsort(-surfels.totals(surfels.strengths), kind="stable")).astype(np.int16)
     order = np.argsort(ranks[surfels.sheets], kind="stable")
-    discs = centres.take(order, axis=0), surfels.normals.take(order, axis=0), thicknesses[order], surfels.sheets[order]
-    mask = draw_discs(*discs, radius, tracing.shape)
+
+    def drawn(chosen: Indices) -> BitMask:
+        vectors = centres.take(chosen, axis=0), surfels.normals.take(chosen, axis=0)
+        return draw_discs(*vectors, thicknesses[chosen], surfels.sheets[chosen], radius, tracing.shape)
+
+    # Round the axis, the sheets of one half must touch those of the other.
+    is_second = surfels.sheets[order] >= tracing.second_half
+    mask = drawn(order) if is_second.all() else drawn(order[is_second]) | drawn(order[~is_second])
     pieces = label(mask, 6)
     seen = np.rint(surfels.positions[~tracing.interpolated]).astype(np.int64)
     holders = pieces.at(np.clip(seen, 0, np.subtract(tracing.shape, 1)))

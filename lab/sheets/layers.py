@@ -83,11 +83,14 @@ class LayerField:
     """At the corners of the layering's cells."""
 
     @classmethod
-    def fit(cls, surfels: Surfels, prediction: Prediction) -> "LayerField":
-        """On a coarse grid first, where its long waves settle quickly, and then on finer ones."""
+    def fit(cls, surfels: Surfels, prediction: Prediction, guides: Surfels | None = None) -> "LayerField":
+        """On a coarse grid first, where its long waves settle quickly, and then on finer ones.
+
+        The layers take their direction from the `guides`, which by default are the surfels themselves.
+        """
 
         def layering(coarseness: int) -> Layering:
-            return Layering.of(surfels, prediction, coarseness * _SPACING * prediction.scale.stride)
+            return Layering.of(guides or surfels, prediction, coarseness * _SPACING * prediction.scale.stride)
 
         def fitted(coarseness: int) -> LayerField:
             if coarseness == _COARSEST:

@@ -11,6 +11,7 @@ from ..kernels.filters import Floats
 from ..kernels.linking import link
 from ..kernels.surfels import find_neighbours, outward_directions, smoothed_axes, smoothed_normals
 from ..kernels.vectors import Numbers, dots, lengths, units
+from ..kernels.words import Indices
 from .ridges import CLEAR, WEAKEST, Prediction, Surfels, one_in
 
 FEWEST_SURFELS = 8
@@ -122,17 +123,15 @@ class Rims:
         in_line = dots(surfels.normals, smoothed_normals(surfels.normals, neighbours, 1)) > _IN_LINE
         return cls(on_rim, units(outwards[on_rim]), in_line & (neighbours[:, 1] >= 0))
 
-    def free(self, surfels: Surfels, stride: int) -> Mask:
-        """Whether each surfel's sheet may grow from it. A rim that butts on another, as in a cut spiral, may not."""
+    def seams(self, surfels: Surfels, stride: int) -> Indices:
+        """(2, n): the pairs of clear surfels where the rim of one sheet butts on that of another."""
         rim = surfels.take(self.on_rim)
         clear = np.flatnonzero(rim.strengths > CLEAR)
         pairs = clear[scipy.spatial.KDTree(rim.positions[clear]).query_pairs(2 * stride, output_type="ndarray").T]
-        one, other = pairs[:, rim.sheets[pairs[0]] != rim.sheets[pairs[1]]]
+        one, other = pairs = pairs[:, rim.sheets[pairs[0]] != rim.sheets[pairs[1]]]
         steps = dots(rim.positions[other] - rim.positions[one], rim.normals[one])
         butts = (dots(self.outwards[one], self.outwards[other]) < -0.3) & (abs(steps) < 0.4 * stride)
-        free = self.on_rim & self.in_line
-        free[np.flatnonzero(self.on_rim)[np.r_[one[butts], other[butts]]]] = False
-        return free
+        return np.flatnonzero(self.on_rim)[pairs[:, butts]]
 
 
 def neighbours_of(surfels: Surfels, prediction: Prediction, depth: float) -> Numbers:

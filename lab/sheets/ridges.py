@@ -1,7 +1,7 @@
 """From a prediction to surfels on its ridges, at the prediction's own scale."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
@@ -73,6 +73,10 @@ class Surfels:
     """The line that it was found on. Those of one line follow each other in order."""
     sheets: Numbers
     """Its sheet, or its piece of one, numbered from 0."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Surfels"]) -> "Surfels":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -176,7 +180,7 @@ def _scan(probabilities: Probabilities, level: float, scale: Scale) -> tuple[Pre
     thickness = float(np.quantile(clear, 0.4)) if len(clear) else _THICKNESS * scale.unit
     scale = replace(scale, thickness=thickness, creased=sum(part.creases for part in ridges) / max(len(clear), 1))
     placed = call_in_threads(*(partial(part.surfels, thickness) for part in ridges), voxels=probabilities.size)
-    surfels = Surfels(*(np.concatenate([getattr(part, field.name) for part in placed]) for field in fields(Surfels)))
+    surfels = Surfels.joined(placed)
     coarse -= dark
     coarse /= contrast
     depth, height, width = probabilities.shape

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from ..kernels.filters import Floats
 from ..kernels.surfels import MOST_NEIGHBOURS, neighbours_among, outward_directions
 from ..kernels.threads import keeping_threads
 from ..kernels.vectors import Numbers, dots, lengths, units
+from ..kernels.words import Indices
 from .gaps import choose_sheets, fill_gaps
 from .layers import LayerField, Layering
 from .ordering import join
-from .pieces import FEWEST_SURFELS, Rims, find_pieces
+from .pieces import FEWEST_SURFELS, Rims, find_pieces, neighbours_of
 from .refining import in_line, refine
 from .ridges import CLEAR, Prediction, Scale, Surfels, find_ridges
+from .winding import Half, halves, winds
 
 _SURENESS = (0.3, 0.0)  # the sure joins come first, and sharpen the field for the others
 _ALONG_THE_LAYERS = 0.75  # the cosine between a surfel and the field
@@ -42,25 +45,70 @@ class Tracing:
     """For each surfel, the distance to the nearest other sheet, or infinity."""
     ends: Floats
     """For each surfel where its sheet ends in air, the way out; 0 for the others."""
+    second_half: int = 0
+    """Round the scroll's axis: the first sheet of the second half. Those of one half go on into those of the other."""
+
+    def take(self, kept: Indices) -> "Tracing":
+        neighbours = neighbours_among(self.neighbours, kept, self.surfels.normals, -1)
+        values = self.interpolated[kept], self.room[kept], self.ends[kept]
+        return Tracing(self.shape, self.scale, self.surfels.take(kept), neighbours, *values)
+
+
+class _Stack(NamedTuple):
+    """The pieces, joined into sheets."""
+
+    sheets: Surfels
+    rims: Rims
+    """Those that the pieces had."""
+    field: LayerField
+    usual_piece: float
+    """The area of the piece that a typical surfel is on."""
 
 
 @keeping_threads()
 def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_area: int, stiffness: float) -> Tracing:
     """Find the sheets of a prediction. The parameters are those of `refit_sheets`."""
-    prediction, surfels = find_ridges(probabilities, level)
-    shape, scale = prediction.shape, prediction.scale
-    try:
-        surfels, rim, field = _find_sheets(find_pieces(surfels, prediction), prediction, longest_gap, min_area)
-    except _NothingLeft:
-        none = surfels.take(np.empty(0, np.int64))
-        no_neighbours = np.empty((0, MOST_NEIGHBOURS), np.int32)
-        return Tracing(shape, scale, none, no_neighbours, none.on_flank, none.strengths, none.normals)
-    surfels, neighbours, distances = fill_gaps(surfels, rim, field, prediction, longest_gap)
-    surfels, room = refine(surfels, neighbours, prediction, stiffness)
-    kept = np.flatnonzero(in_line(surfels, neighbours))
+    prediction, ridges = find_ridges(probabilities, level)
+
+    def traced(half: Half | None = None) -> Tracing:
+        pieces = half.pieces(ridges, prediction) if half else find_pieces(ridges, prediction)
+        try:
+            stack = _stack(pieces, half.whole if half else None, prediction, longest_gap)
+            if not half and winds(stack.sheets, stack.rims, prediction):
+                one, other = prediction.together(*(partial(traced, half) for half in halves(stack.sheets, prediction)))
+                return _joined(one, other, prediction)
+            surfels, rim = _chosen(stack, prediction, min_area)
+        except _NothingLeft:
+            return _nothing(ridges, prediction)
+        surfels, neighbours, distances = fill_gaps(surfels, rim, stack.field, prediction, longest_gap)
+        surfels, room = refine(surfels, neighbours, prediction, stiffness)
+        tracing = _finished(surfels, neighbours, distances, room, prediction)
+        return tracing.take(np.flatnonzero(half.holds(tracing.surfels.positions))) if half else tracing
+
+    return traced()
+
+
+def _finished(
+    surfels: Surfels, neighbours: Numbers, distances: Floats, room: Floats, prediction: Prediction
+) -> Tracing:
+    shape, scale, kept = prediction.shape, prediction.scale, np.flatnonzero(in_line(surfels, neighbours))
     neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
     surfels, interpolated = surfels.take(kept), distances[kept] > 1.5 * scale.stride
     return Tracing(shape, scale, surfels, neighbours, interpolated, room[kept], _ends(surfels, neighbours, prediction))
+
+
+def _nothing(ridges: Surfels, prediction: Prediction) -> Tracing:
+    none, no_neighbours = ridges.take(np.empty(0, np.int64)), np.empty((0, MOST_NEIGHBOURS), np.int32)
+    return Tracing(prediction.shape, prediction.scale, none, no_neighbours, none.on_flank, none.strengths, none.normals)
+
+
+def _joined(one: Tracing, other: Tracing, prediction: Prediction) -> Tracing:
+    """Two halves as one tracing. Whatever lies level with a surfel is its neighbour, so each turn goes on."""
+    first = one.surfels.count
+    surfels = Surfels.joined([one.surfels, replace(other.surfels, sheets=other.surfels.sheets + first)])
+    neighbours = neighbours_of(replace(surfels, sheets=np.zeros_like(surfels.sheets)), prediction, depth=0.5)
+    values = (np.concatenate([getattr(one, name), getattr(other, name)]) for name in ("interpolated", "room", "ends"))
+    return Tracing(one.shape, one.scale, surfels, neighbours, *values, second_half=first)
 
 
 def _ends(surfels: Surfels, neighbours: Numbers, prediction: Prediction) -> Floats:
@@ -83,27 +131,28 @@ def _some(surfels: Surfels) -> Surfels:
     return surfels
 
 
-def _find_sheets(
-    pieces: Surfels, prediction: Prediction, longest_gap: int, min_area: int
-) -> tuple[Surfels, Mask, LayerField]:
-    """The sheets as far as they were seen, the surfels that they may grow from, and the field that they follow."""
-    stride = prediction.scale.stride
-    surfels = _keep(pieces, _in_layers(_some(pieces), prediction))
-    usual_piece = float(np.median(surfels.totals(surfels.areas)[surfels.sheets])) * stride**2
-    field = LayerField.fit(surfels, prediction)
-    surfels = _keep(surfels, _follows_layers(surfels, field.gradients(surfels.positions)))
+def _stack(pieces: Surfels, guides: Surfels | None, prediction: Prediction, longest_gap: int) -> _Stack:
+    pieces = _keep(pieces, _in_layers(_some(pieces), prediction))
+    usual_piece = float(np.median(pieces.totals(pieces.areas)[pieces.sheets])) * prediction.scale.stride**2
+    field = LayerField.fit(pieces, prediction, guides)
+    sheets = pieces = _keep(pieces, _follows_layers(pieces, field.gradients(pieces.positions)))
 
-    field, rims = prediction.together(partial(field.refit, surfels), partial(Rims.of, surfels, prediction))
+    field, rims = prediction.together(partial(field.refit, pieces), partial(Rims.of, pieces, prediction))
     for sureness in _SURENESS:
-        surfels = join(surfels, rims, field, prediction, longest_gap, sureness)
-        field = field.refit(surfels)
-    surfels = _conform(surfels, field, prediction.scale)
+        sheets = join(sheets, rims, field, prediction, longest_gap, sureness)
+        field = field.refit(sheets)
+    return _Stack(sheets, rims, field, usual_piece)
 
+
+def _chosen(stack: _Stack, prediction: Prediction, min_area: int) -> tuple[Surfels, Mask]:
+    """The sheets as far as they were seen, and the surfels that they may grow from."""
+    surfels = _conform(stack.sheets, stack.field, prediction.scale)
     rims = Rims.of(surfels, prediction)
-    choose = partial(choose_sheets, surfels, rims, field, prediction, min_area, usual_piece)
-    numbers, free = prediction.together(choose, partial(rims.free, surfels, stride))
-    sheets = numbers[surfels.sheets]
-    return _some(replace(surfels, sheets=sheets).take(sheets >= 0)), free[sheets >= 0], field
+    choose = partial(choose_sheets, surfels, rims, stack.field, prediction, min_area, stack.usual_piece)
+    numbers, seams = prediction.together(choose, partial(rims.seams, surfels, prediction.scale.stride))
+    sheets, free = numbers[surfels.sheets], rims.on_rim & rims.in_line
+    free[seams] = False
+    return _some(replace(surfels, sheets=sheets).take(sheets >= 0)), free[sheets >= 0]
 
 
 def _keep(surfels: Surfels, chosen: Mask) -> Surfels:

@@ -5,12 +5,14 @@ from itertools import product
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import ndimage, signal, sparse
 from scipy.spatial.transform import Rotation
 from skimage.morphology import disk
 
 from shapes import seeds
 from sheetlab.kernels import discs, growth, linking, relaxation, surfels
+from sheetlab.kernels.filters import gaussian
 from sheetlab.kernels.layers import solve_layers
 from sheetlab.kernels.peaks import find_peaks
 from sheetlab.kernels.vectors import Grid, units
@@ -320,3 +322,11 @@ def test_two_sheets_are_pushed_to_their_spacing_or_share_out_a_slab(seed):
     slab = np.clip(6.5 - abs(np.einsum("i,i...->...", normals[0], np.indices(SHAPE) - 14.5)), 0, 1).astype("f")
     centred = places[:, 2] + relaxed(positions, normals, sheets, slab, centring=1.0)[0]
     assert centred == pytest.approx(6 * sheets - 3, abs=0.6)
+
+
+@given(seeds, st.sampled_from([0.6, 1, 2.5]), st.integers(0, 12))
+def test_a_blur_of_some_rows_is_that_of_the_whole(seed, sigma, first):
+    rng = np.random.default_rng(seed)
+    volume, planes, rows = rng.random((17, 9, 21), np.float32), slice(first, first + 5), rng.random((5, 9)) < 0.5
+    expected = ndimage.gaussian_filter(volume, sigma, mode="nearest", truncate=3)[planes]
+    assert np.allclose(gaussian(volume, sigma, planes, rows)[rows], expected[rows], atol=1e-5)
