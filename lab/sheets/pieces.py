@@ -131,7 +131,7 @@ class Rims:
         one, other = pairs = pairs[:, rim.sheets[pairs[0]] != rim.sheets[pairs[1]]]
         steps = dots(rim.positions[other] - rim.positions[one], rim.normals[one])
         butts = (dots(self.outwards[one], self.outwards[other]) < -0.3) & (abs(steps) < 0.4 * stride)
-        return np.flatnonzero(self.on_rim)[pairs[:, butts]]
+        return np.asarray(np.flatnonzero(self.on_rim)[pairs[:, butts]])
 
 
 def neighbours_of(surfels: Surfels, prediction: Prediction, depth: float) -> Numbers:

@@ -107,8 +107,8 @@ def _joined(one: Tracing, other: Tracing, prediction: Prediction) -> Tracing:
     first = one.surfels.count
     surfels = Surfels.joined([one.surfels, replace(other.surfels, sheets=other.surfels.sheets + first)])
     neighbours = neighbours_of(replace(surfels, sheets=np.zeros_like(surfels.sheets)), prediction, depth=0.5)
-    values = (np.concatenate([getattr(one, name), getattr(other, name)]) for name in ("interpolated", "room", "ends"))
-    return Tracing(one.shape, one.scale, surfels, neighbours, *values, second_half=first)
+    interpolated, room = np.r_[one.interpolated, other.interpolated], np.r_[one.room, other.room]
+    return Tracing(one.shape, one.scale, surfels, neighbours, interpolated, room, np.r_[one.ends, other.ends], first)
 
 
 def _ends(surfels: Surfels, neighbours: Numbers, prediction: Prediction) -> Floats:
