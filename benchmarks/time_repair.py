@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -13,6 +14,7 @@ import sheetlab
 from sheetlab.kernels.threads import limit_threads
 from sheetlab.simulate import simulate_case
 from sheetlab.volumes.cases import find_cases
+from tests.shapes import spiral
 
 from .harness import Bench, run_python
 
@@ -44,6 +46,11 @@ def run(bench: Bench) -> None:
     with limit_threads(1):
         default(mirrored)
     bench.row(f"`default`, mirrored to {len(mirrored)} cubed", time.perf_counter() - started)
+    bench.call("`trace_sheets`", lambda: sheetlab.trace_sheets(probabilities))
+    for side in 208, 448:
+        wound = np.exp(-((spiral((side,) * 3, pitch=18, lean=0.1)[0] / 1.75) ** 4))
+        bench.call(f"`default`, a spiral of {side}³", partial(default, wound))
+        bench.call(f"`trace_sheets`, a spiral of {side}³", partial(sheetlab.trace_sheets, wound))
 
 
 def run_long(bench: Bench) -> None:
