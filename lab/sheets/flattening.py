@@ -60,20 +60,23 @@ def flatten(positions: Doubles, normals: Doubles, neighbours: Indices, spacing: 
     starts, ranks = np.nonzero(neighbours >= 0)
     links = scipy.sparse.csr_array((np.ones(len(starts)), (starts, neighbours[starts, ranks])), (len(positions),) * 2)
     links = links + links.T
+    with threadpool_limits(1):  # on a busy machine, BLAS's threads make these small solves ten times slower
+        return _charts(positions, normals, links, spacing, np.arange(len(positions)))
 
-    def charts(members: Indices) -> list[Chart]:
-        pieces = sorted(_connected(links, members), key=len, reverse=True)
-        return [chart for own in map_in_threads(charts_of_piece, pieces) for chart in own]
 
-    def charts_of_piece(members: Indices) -> list[Chart]:
-        own_links = links[members][:, members]
-        chart, faulty = _chart(members, positions[members], normals[members], own_links, spacing)
+def _charts(
+    positions: Doubles, normals: Doubles, links: scipy.sparse.csr_array, spacing: float, members: Indices
+) -> list[Chart]:
+    def of_piece(piece: Indices) -> list[Chart]:
+        own_links = links[piece][:, piece]
+        chart, faulty = _chart(piece, positions[piece], normals[piece], own_links, spacing)
         if faulty <= _MOST_FAULTY:
             return [chart]
-        return [chart for half in _halves(chart.positions, own_links) for chart in charts(members[half])]
+        halves = _halves(chart.positions, own_links)
+        return [chart for half in halves for chart in _charts(positions, normals, links, spacing, piece[half])]
 
-    with threadpool_limits(1):  # on a busy machine, BLAS's threads make these small solves ten times slower
-        return charts(np.arange(len(positions)))
+    pieces = sorted(_connected(links, members), key=len, reverse=True)
+    return [chart for charts in map_in_threads(of_piece, pieces) for chart in charts]
 
 
 def _halves(positions: Doubles, links: scipy.sparse.csr_array) -> Iterator[Mask]:

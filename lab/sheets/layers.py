@@ -83,27 +83,21 @@ class LayerField:
     """At the corners of the layering's cells."""
 
     @classmethod
-    def fit(cls, surfels: Surfels, prediction: Prediction, guides: Surfels | None = None) -> "LayerField":
-        """On a coarse grid first, where its long waves settle quickly, and then on finer ones.
+    def fit(cls, surfels: Surfels, guides: Surfels, prediction: Prediction, coarseness: int = 1) -> "LayerField":
+        """Level on each piece of the `surfels`, and along the `guides`.
 
-        The layers take their direction from the `guides`, which by default are the surfels themselves.
+        It is fitted on a coarse grid first, where its long waves settle quickly, and then on finer ones.
         """
-
-        def layering(coarseness: int) -> Layering:
-            return Layering.of(guides or surfels, prediction, coarseness * _SPACING * prediction.scale.stride)
-
-        def fitted(coarseness: int) -> LayerField:
-            if coarseness == _COARSEST:
-                own = layering(coarseness)
-                values = np.zeros(own.nodes, np.float32)
-            else:
-                coarse, own = prediction.together(partial(fitted, 2 * coarseness), partial(layering, coarseness))
-                values = _doubled(coarse.values, own.nodes)
-            sample = _sample(surfels, coarseness)
-            weights = _LEVELNESS * (sample.strengths / coarseness) ** 2
-            return cls(own, values)._solved(np.ones_like(own.stiffness), sample, weights)
-
-        return fitted(1)
+        layering = partial(Layering.of, guides, prediction, coarseness * _SPACING * prediction.scale.stride)
+        if coarseness == _COARSEST:
+            own = layering()
+            values = np.zeros(own.nodes, np.float32)
+        else:
+            coarse, own = prediction.together(partial(cls.fit, surfels, guides, prediction, 2 * coarseness), layering)
+            values = _doubled(coarse.values, own.nodes)
+        sample = _sample(surfels, coarseness)
+        weights = _LEVELNESS * (sample.strengths / coarseness) ** 2
+        return cls(own, values)._solved(np.ones_like(own.stiffness), sample, weights)
 
     def refit(self, surfels: Surfels) -> "LayerField":
         """Go on from this fit, with the rates that it found and less weight on the surfels that it missed."""

@@ -31,7 +31,7 @@ _OVERRULING = 0.7  # the strength from which a surfel is believed against the fi
 
 @dataclass(frozen=True)
 class Tracing:
-    """The sheets of one volume. They are numbered in their order through the stack, the way that normals point."""
+    """The sheets of one volume, or of each half, are numbered in their order through the stack, as normals point."""
 
     shape: Shape
     scale: Scale
@@ -68,33 +68,30 @@ class _Stack(NamedTuple):
 @keeping_threads()
 def trace(probabilities: Probabilities, *, level: float, longest_gap: int, min_area: int, stiffness: float) -> Tracing:
     """Find the sheets of a prediction. The parameters are those of `refit_sheets`."""
-    prediction, ridges = find_ridges(probabilities, level)
-
-    def traced(half: Half | None = None) -> Tracing:
-        pieces = half.pieces(ridges, prediction) if half else find_pieces(ridges, prediction)
-        try:
-            stack = _stack(pieces, half.whole if half else None, prediction, longest_gap)
-            if not half and winds(stack.sheets, stack.rims, prediction):
-                one, other = prediction.together(*(partial(traced, half) for half in halves(stack.sheets, prediction)))
-                return _joined(one, other, prediction)
-            surfels, rim = _chosen(stack, prediction, min_area)
-        except _NothingLeft:
-            return _nothing(ridges, prediction)
-        surfels, neighbours, distances = fill_gaps(surfels, rim, stack.field, prediction, longest_gap)
-        surfels, room = refine(surfels, neighbours, prediction, stiffness)
-        tracing = _finished(surfels, neighbours, distances, room, prediction)
-        return tracing.take(np.flatnonzero(half.holds(tracing.surfels.positions))) if half else tracing
-
-    return traced()
+    return _traced(*find_ridges(probabilities, level), longest_gap, min_area, stiffness)
 
 
-def _finished(
-    surfels: Surfels, neighbours: Numbers, distances: Floats, room: Floats, prediction: Prediction
+def _traced(
+    prediction: Prediction, ridges: Surfels, longest_gap: int, min_area: int, stiffness: float, half: Half | None = None
 ) -> Tracing:
-    shape, scale, kept = prediction.shape, prediction.scale, np.flatnonzero(in_line(surfels, neighbours))
+    pieces = half.pieces(ridges, prediction) if half else find_pieces(ridges, prediction)
+    try:
+        stack = _stack(pieces, half.whole if half else None, prediction, longest_gap)
+        if not half and winds(stack.sheets, stack.rims, prediction):
+            in_half = partial(_traced, prediction, ridges, longest_gap, min_area, stiffness)
+            one, other = prediction.together(*(partial(in_half, half) for half in halves(stack.sheets, prediction)))
+            return _joined(one, other, prediction)
+        surfels, rim = _chosen(stack, prediction, min_area)
+    except _NothingLeft:
+        return _nothing(ridges, prediction)
+    surfels, neighbours, distances = fill_gaps(surfels, rim, stack.field, prediction, longest_gap)
+    surfels, room = refine(surfels, neighbours, prediction, stiffness)
+    kept = np.flatnonzero(in_line(surfels, neighbours))
     neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
-    surfels, interpolated = surfels.take(kept), distances[kept] > 1.5 * scale.stride
-    return Tracing(shape, scale, surfels, neighbours, interpolated, room[kept], _ends(surfels, neighbours, prediction))
+    surfels, interpolated = surfels.take(kept), distances[kept] > 1.5 * prediction.scale.stride
+    ends = _ends(surfels, neighbours, prediction)
+    tracing = Tracing(prediction.shape, prediction.scale, surfels, neighbours, interpolated, room[kept], ends)
+    return tracing.take(np.flatnonzero(half.holds(surfels.positions))) if half else tracing
 
 
 def _nothing(ridges: Surfels, prediction: Prediction) -> Tracing:
@@ -134,7 +131,7 @@ def _some(surfels: Surfels) -> Surfels:
 def _stack(pieces: Surfels, guides: Surfels | None, prediction: Prediction, longest_gap: int) -> _Stack:
     pieces = _keep(pieces, _in_layers(_some(pieces), prediction))
     usual_piece = float(np.median(pieces.totals(pieces.areas)[pieces.sheets])) * prediction.scale.stride**2
-    field = LayerField.fit(pieces, prediction, guides)
+    field = LayerField.fit(pieces, guides or pieces, prediction)
     sheets = pieces = _keep(pieces, _follows_layers(pieces, field.gradients(pieces.positions)))
 
     field, rims = prediction.together(partial(field.refit, pieces), partial(Rims.of, pieces, prediction))
