@@ -23,10 +23,10 @@ from .morphology import ball, dilate
 from .words import ONE, Indices, Words, is_set, popcount, prefetch, trailing_zeros
 
 Levels = NDArray[np.uint8]
-State = NDArray[np.uint16]
+State = NDArray[np.uint8 | np.uint16]
 
 _PRESENT, _WAITING, _HELD = 1, 2, 4
-_LEVEL = 8  # the bit of a voxel's state from which it holds its level, so that one read from memory gives both
+_LEVEL = 3  # the bit of a voxel's state from which it holds its level, so that one read from memory gives both
 _AHEAD = 4  # places in a queue, by which voxels are fetched before their turn
 
 # The 6 face neighbours, then the 12 edge neighbours, then the 8 corner neighbours.
@@ -53,7 +53,9 @@ def grow(seeds: Indices, voxels: Indices, levels: Levels, shape: tuple[int, int,
 
     Seeds are among the voxels, and no two may lie in one 6-connected component of them.
     """
-    return _flooded(np.zeros(np.add(shape, 2), np.uint16), voxels, levels, seeds, adding=True)
+    # A large flood waits for memory, so its states are as narrow as the levels allow.
+    state = np.zeros(np.add(shape, 2), np.min_scalar_type(int(levels.max(initial=0)) << _LEVEL))
+    return _flooded(state, voxels, levels, seeds, adding=True)
 
 
 def shrink(kept: BitMask, voxels: Indices, levels: Levels) -> Mask:
@@ -63,7 +65,7 @@ def shrink(kept: BitMask, voxels: Indices, levels: Levels) -> Mask:
 
 def _flooded(state: State, voxels: Indices, levels: Levels, start: Indices, *, adding: bool) -> Mask:
     """`state` has a margin of one voxel, and holds what is present apart from `voxels`."""
-    values = levels.astype(np.uint16)
+    values = levels.astype(state.dtype)
     values <<= _LEVEL
     values |= _WAITING if adding else _WAITING | _PRESENT
     # A voxel is never queued twice at once, so a ring with one place to spare for each level will do.

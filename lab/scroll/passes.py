@@ -143,7 +143,9 @@ class Work:
         background = self.source.background() if self.part.reads_probabilities else 0.0
         if background is None:
             return None
-        probabilities = self._filtered(np.full(shape_of(box), background, np.float32), box)
+        # Zeros take no memory until they are written to.
+        uniform = np.full(shape_of(box), background, np.float32) if background else np.zeros(shape_of(box), np.float32)
+        probabilities = self._filtered(uniform, box)
         result = self._steps(probabilities, fill.mask(shape_of(box)) if self.before else None)
         summary = summarise(result) if isinstance(result, Selection) else Summary(Fill.of(result))
         if summary.fill == Fill.MIXED or (summary.fill == Fill.FULL and self.cuts_to_scan):

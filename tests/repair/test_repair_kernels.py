@@ -24,7 +24,7 @@ def test_growth_stops_only_where_any_more_would_close_a_loop_or_a_cavity(seed, s
     mask = random_mask(seed, shape)
     parts, count = ndimage.label(mask)
     starts = np.array([np.argwhere(parts == n + 1)[0] for n in range(count)], np.int64).reshape(-1, 3)
-    levels = np.random.default_rng(seed).integers(0, 256, mask.sum(), np.uint8)
+    levels = np.random.default_rng(seed).integers(0, [32, 256][seed % 2], mask.sum(), np.uint8)
     grown = np.zeros_like(mask)
     grown[mask] = grow(starts, np.argwhere(mask), levels, shape)
     assert betti(grown) == (count, 0, 0) and not (grown & ~mask).any()
