@@ -15,6 +15,7 @@ from typing import Annotated
 import typer
 
 from ..errors import SheetlabError
+from ..io.heap import own_process
 from . import analyze, audit, catalogue, challenge, score, sweep, volumes
 from .output import complain, say
 
@@ -78,6 +79,7 @@ def _start_quickly() -> None:
 
 def main() -> None:
     _start_quickly()
+    own_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # an id may have letters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import InputError
+from ..io.heap import keep_freed_memory
 from ..kernels.bits import BitMask, Box, Probabilities
 from ..kernels.boxes import box_between, common, corner_of, grown, hull, is_empty, moved, relative, shape_of, whole
 from ..registry.operation import Selection
@@ -94,6 +95,7 @@ class Work:
         `around` are the blocks of the mask so far in its extent, `present` is where its chunks lie, and `earlier` are
         the neighbouring windows that have had their turn.
         """
+        keep_freed_memory()
         extent = self.extent(box)
         mask = self.before.read(around, extent) if self.before else None
         if mask and isinstance(self.after, MaskFiles):

@@ -25,6 +25,8 @@ from typing import IO, Any, NoReturn
 
 import cloudpickle
 
+from ..io.heap import own_process
+
 CAN_FORK = sys.platform == "linux"  # macOS's own libraries do not survive a fork
 
 _PACKAGE = __name__.partition(".")[0]
@@ -208,6 +210,7 @@ def _load(preload: Iterable[str | bytes]) -> None:
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
     """Answer each list of calls with a message a call, up to the first failure, then with what it had to load."""
+    own_process()
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
