@@ -11,7 +11,6 @@ from ..kernels.filters import Floats
 from ..kernels.surfels import MOST_NEIGHBOURS, neighbours_among, outward_directions
 from ..kernels.threads import keeping_threads
 from ..kernels.vectors import Numbers, dots, lengths, units
-from ..kernels.words import Indices
 from .gaps import choose_sheets, fill_gaps
 from .layers import LayerField, Layering
 from .ordering import join
@@ -48,11 +47,6 @@ class Tracing:
     second_half: int = 0
     """Round the scroll's axis: the first sheet of the second half. Those of one half go on into those of the other."""
 
-    def take(self, kept: Indices) -> "Tracing":
-        neighbours = neighbours_among(self.neighbours, kept, self.surfels.normals, -1)
-        values = self.interpolated[kept], self.room[kept], self.ends[kept]
-        return Tracing(self.shape, self.scale, self.surfels.take(kept), neighbours, *values)
-
 
 class _Stack(NamedTuple):
     """The pieces, joined into sheets."""
@@ -79,8 +73,8 @@ def _traced(
         stack = _stack(pieces, half.whole if half else None, prediction, longest_gap)
         if not half and winds(stack.sheets, stack.rims, prediction):
             in_half = partial(_traced, prediction, ridges, longest_gap, min_area, stiffness)
-            one, other = prediction.together(*(partial(in_half, half) for half in halves(stack.sheets, prediction)))
-            return _joined(one, other, prediction)
+            both = halves(stack.sheets, prediction)
+            return _joined(prediction.together(*(partial(in_half, half) for half in both)), both, prediction)
         surfels, rim = _chosen(stack, prediction, min_area)
     except _NothingLeft:
         return _nothing(ridges, prediction)
@@ -90,8 +84,7 @@ def _traced(
     neighbours = neighbours_among(neighbours, kept, surfels.normals, -1)
     surfels, interpolated = surfels.take(kept), distances[kept] > 1.5 * prediction.scale.stride
     ends = _ends(surfels, neighbours, prediction)
-    tracing = Tracing(prediction.shape, prediction.scale, surfels, neighbours, interpolated, room[kept], ends)
-    return tracing.take(np.flatnonzero(half.holds(surfels.positions))) if half else tracing
+    return Tracing(prediction.shape, prediction.scale, surfels, neighbours, interpolated, room[kept], ends)
 
 
 def _nothing(ridges: Surfels, prediction: Prediction) -> Tracing:
@@ -99,13 +92,16 @@ def _nothing(ridges: Surfels, prediction: Prediction) -> Tracing:
     return Tracing(prediction.shape, prediction.scale, none, no_neighbours, none.on_flank, none.strengths, none.normals)
 
 
-def _joined(one: Tracing, other: Tracing, prediction: Prediction) -> Tracing:
-    """Two halves as one tracing. Whatever lies level with a surfel is its neighbour, so each turn goes on."""
+def _joined(tracings: list[Tracing], both: tuple[Half, Half], prediction: Prediction) -> Tracing:
+    """What each half holds, as one tracing. Whatever lies level with a surfel is its neighbour, so a turn goes on."""
+    one, other = tracings
+    kept = np.r_[both[0].holds(one.surfels.positions), both[1].holds(other.surfels.positions)]
     first = one.surfels.count
-    surfels = Surfels.joined([one.surfels, replace(other.surfels, sheets=other.surfels.sheets + first)])
+    surfels = Surfels.joined([one.surfels, replace(other.surfels, sheets=other.surfels.sheets + first)]).take(kept)
     neighbours = neighbours_of(replace(surfels, sheets=np.zeros_like(surfels.sheets)), prediction, depth=0.5)
-    interpolated, room = np.r_[one.interpolated, other.interpolated], np.r_[one.room, other.room]
-    return Tracing(one.shape, one.scale, surfels, neighbours, interpolated, room, np.r_[one.ends, other.ends], first)
+    interpolated, room = np.r_[one.interpolated, other.interpolated][kept], np.r_[one.room, other.room][kept]
+    ends = np.r_[one.ends, other.ends][kept]
+    return Tracing(one.shape, one.scale, surfels, neighbours, interpolated, room, ends, first)
 
 
 def _ends(surfels: Surfels, neighbours: Numbers, prediction: Prediction) -> Floats:
@@ -148,7 +144,7 @@ def _chosen(stack: _Stack, prediction: Prediction, min_area: int) -> tuple[Surfe
     choose = partial(choose_sheets, surfels, rims, stack.field, prediction, min_area, stack.usual_piece)
     numbers, seams = prediction.together(choose, partial(rims.seams, surfels, prediction.scale.stride))
     sheets, free = numbers[surfels.sheets], rims.on_rim & rims.in_line
-    free[seams] = False
+    free[seams] = False  # another sheet goes on from there
     return _some(replace(surfels, sheets=sheets).take(sheets >= 0)), free[sheets >= 0]
 
 
