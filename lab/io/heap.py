@@ -1,6 +1,5 @@
 """Keeping freed memory for the next block, since fresh pages from the system take up to a tenth of a block's time."""
 
-import ctypes
 import platform
 from functools import cache
 
@@ -19,6 +18,8 @@ def own_process() -> None:
 @cache
 def keep_freed_memory() -> None:
     if _is_ours and platform.libc_ver()[0] == "glibc":
+        import ctypes  # every command imports this module, and few come here
+
         mallopt = ctypes.CDLL(None).mallopt
         if mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT):  # older versions refuse so high a one
             mallopt(_TRIM_THRESHOLD, 3 * _LARGEST_KEPT)
